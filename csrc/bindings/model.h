@@ -1,0 +1,55 @@
+// Descriptions of torch's networks and optimizers. They keep the tensors, never their pointers:
+// .to() and load_state_dict move memory, so every call views and checks it anew.
+#pragma once
+
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "bindings/array.h"
+#include "engine/actor_critic.h"
+#include "engine/optimizer.h"
+
+namespace fastrl {
+
+// A weight's and a bias's place among the parameters (-1 for no bias), and the activation.
+using LayerDescription = std::tuple<Index, Index, std::string>;
+using MlpDescription = std::vector<LayerDescription>;
+
+struct EncoderDescription {
+  std::vector<Leaf> leaves;
+  py::object mean, variance;  // None where observations aren't normalised
+  double clip;
+
+  [[nodiscard]] Encoder view() const;
+
+  // One array a leaf, each of `rows` rows.
+  [[nodiscard]] std::vector<Numbers> view_observations(const py::tuple& arrays, Index rows) const;
+};
+
+struct HeadDescription {
+  Family family;
+  std::vector<int64_t> start, choices;
+  bool squashed;
+  Index log_std;  // its place among the parameters, or -1
+  float log_std_offset;
+};
+
+struct ModelDescription {
+  py::tuple parameters;
+  EncoderDescription encoder;
+  MlpDescription trunk, policy, critic;
+  HeadDescription head;
+
+  [[nodiscard]] ActorCritic view() const;
+};
+
+struct OptimizerDescription {
+  double mean_decay, square_decay, epsilon;
+  // A parameter's place, then its step count, mean (None for RMSprop) and mean square.
+  std::vector<std::tuple<Index, py::object, py::object, py::object>> slots;
+
+  [[nodiscard]] Optimizer view(const std::vector<Parameter>& parameters, double lr) const;
+};
+
+}  // namespace fastrl

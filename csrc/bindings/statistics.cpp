@@ -1,0 +1,85 @@
+#include "engine/statistics.h"
+
+#include <pybind11/stl.h>
+
+#include "bindings/array.h"
+#include "bindings/released.h"
+#include "bindings/topics.h"
+
+namespace fastrl {
+namespace {
+
+Table table_of(py::handle numbers, Index columns, py::handle valid) {
+  const Array array(numbers, "the table");
+  if (columns < 1) throw py::value_error("a table needs a column");
+  const Index rows = array.size() / columns;
+  return {array.numbers(rows * columns), rows, columns, optional_flags(valid, "valid", rows)};
+}
+
+// `leaves` hold the moments' columns in order, `sizes` of them each.
+void absorb_leaves(const py::list& leaves, const std::vector<Index>& sizes, py::handle valid,
+                   py::handle count, py::handle mean, py::handle variance) {
+  if (leaves.size() != sizes.size()) throw py::value_error("each leaf needs a size");
+  std::vector<Table> tables;
+  Index columns = 0;
+  for (size_t k = 0; k < sizes.size(); ++k) {
+    tables.push_back(table_of(leaves[k], sizes[k], valid));
+    columns += sizes[k];
+  }
+  double& total = *Array(count, "count").write<double>(1);
+  auto* means = Array(mean, "mean").write<double>(columns);
+  auto* variances = Array(variance, "variance").write<double>(columns);
+  const double before = total;
+  for (const Table& table : tables) {
+    run_sized(table.rows * table.columns,
+              [&](int) { total = absorb(table, before, means, variances); });
+    means += table.columns;
+    variances += table.columns;
+  }
+}
+
+std::tuple<double, double, double> moments(py::handle numbers, py::handle valid, double count,
+                                           double mean, double variance) {
+  count = absorb(table_of(numbers, 1, valid), count, &mean, &variance);
+  return {count, mean, variance};
+}
+
+Index find_outside(py::handle numbers, Index columns, py::handle low, py::handle high,
+                   py::handle valid) {
+  const Array lows(low, "low");
+  const Index bounds = lows.size() == 1 ? 1 : columns;
+  const Table table = table_of(numbers, columns, valid);
+  const std::span<const double> least(lows.read<double>(bounds), bounds);
+  const std::span<const double> most(Array(high, "high").read<double>(bounds), bounds);
+  Index found = -1;
+  run_sized(table.rows * columns, [&](int) { found = first_outside(table, least, most); });
+  return found;
+}
+
+py::tuple follow(py::handle reward, py::handle terminated, py::handle truncated, py::handle valid,
+                 double gamma, py::handle progress, py::handle discounted) {
+  const Array rewards(reward, "reward");
+  if (rewards.shape().size() != 2) throw py::value_error("reward must be [steps, envs]");
+  const Index size = rewards.size();
+  const Outcomes outcomes{rewards.shape()[0],
+                          rewards.shape()[1],
+                          rewards.read<float>(size),
+                          Array(terminated, "terminated").flags(size),
+                          Array(truncated, "truncated").flags(size),
+                          Array(valid, "valid").flags(size)};
+  const Episodes ended = follow_episodes(
+      outcomes, gamma, Array(progress, "progress").write<double>(3 * outcomes.envs),
+      discounted.is_none() ? nullptr : Array(discounted, "discounted").write<double>(size));
+  return py::make_tuple(ended.returns, ended.lengths);
+}
+
+}  // namespace
+
+void bind_statistics(py::module_& module) {
+  module.def("absorb", absorb_leaves);
+  module.def("moments", moments);
+  module.def("first_outside", find_outside);
+  module.def("follow_episodes", follow);
+}
+
+}  // namespace fastrl

@@ -1,0 +1,15 @@
+// Each adds one topic to the module. fastrl/_core.pyi documents what they bind.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+namespace fastrl {
+
+void bind_scans(pybind11::module_& module);
+void bind_statistics(pybind11::module_& module);
+void bind_model(pybind11::module_& module);
+void bind_acting(pybind11::module_& module);
+void bind_update(pybind11::module_& module);
+void bind_watch(pybind11::module_& module);
+
+}  // namespace fastrl

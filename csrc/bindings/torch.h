@@ -1,0 +1,36 @@
+// What the bindings need of torch, reached through Python so that nothing links against it.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <cstdint>
+
+namespace fastrl {
+
+namespace py = pybind11;
+
+// The memory layout of DLPack 1.x's DLTensor.
+struct TensorLayout {
+  void* data;
+  int32_t device_type, device_index;
+  int32_t axes;
+  uint8_t type_code, type_bits;
+  uint16_t type_lanes;
+  const int64_t* shape;
+  const int64_t* strides;
+  uint64_t byte_offset;
+};
+
+// Never freed: the interpreter may be gone by the time static objects are destroyed.
+struct Torch {
+  py::handle tensor_type, parameter_type;
+  py::handle is_neg, requires_grad, empty, cpu, increment_version, get_num_threads, grad_enabled;
+  py::handle module;
+  int (*describe)(void* tensor, TensorLayout* out);
+};
+
+// Call once, when the module loads.
+void load_torch();
+const Torch& torch();
+
+}  // namespace fastrl

@@ -1,0 +1,79 @@
+// Notices changes to Python objects. The native engine asks before every call whether a hook was
+// added or a layer swapped; looking through a few hundred entries in Python would take longer than
+// acting does.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <algorithm>
+#include <utility>
+#include <vector>
+
+#include "bindings/topics.h"
+
+namespace fastrl {
+namespace {
+
+namespace py = pybind11;
+
+class Watch {
+ public:
+  Watch(const std::vector<py::dict>& dicts,
+        const std::vector<std::pair<py::object, py::str>>& attributes, py::str ignored_key)
+      : ignored_key_(std::move(ignored_key)) {
+    for (const py::dict& dict : dicts) {
+      Contents& contents = contents_.emplace_back(Contents{dict, {}});
+      for (const auto item : dict) {
+        contents.values.push_back(py::reinterpret_borrow<py::object>(item.second));
+      }
+    }
+    for (const auto& [owner, name] : attributes) {
+      attributes_.push_back({owner, name, owner.attr(name)});
+    }
+  }
+
+  [[nodiscard]] bool changed() const {
+    return !std::ranges::all_of(contents_, [&](const Contents& c) { return same(c); }) ||
+           !std::ranges::all_of(attributes_, [](const Attribute& a) { return same(a); });
+  }
+
+ private:
+  struct Contents {
+    py::dict dict;
+    std::vector<py::object> values;
+  };
+  struct Attribute {
+    py::object owner, name, value;
+  };
+
+  [[nodiscard]] bool same(const Contents& contents) const {
+    if (contents.dict.size() != contents.values.size()) return false;
+    Py_ssize_t position = 0;
+    PyObject* key = nullptr;
+    PyObject* value = nullptr;
+    for (const py::object& before : contents.values) {
+      if (PyDict_Next(contents.dict.ptr(), &position, &key, &value) == 0) return false;
+      if (value != before.ptr() && !ignored_key_.equal(py::handle(key))) return false;
+    }
+    return true;
+  }
+
+  static bool same(const Attribute& attribute) {
+    const py::object now = py::getattr(attribute.owner, attribute.name);
+    return now.is(attribute.value) || now.equal(attribute.value);
+  }
+
+  py::object ignored_key_;
+  std::vector<Contents> contents_;
+  std::vector<Attribute> attributes_;
+};
+
+}  // namespace
+
+void bind_watch(py::module_& module) {
+  py::class_<Watch>(module, "Watch")
+      .def(py::init<const std::vector<py::dict>&,
+                    const std::vector<std::pair<py::object, py::str>>&, py::str>())
+      .def("changed", &Watch::changed);
+}
+
+}  // namespace fastrl

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <limits>
+#include <memory>
+#include <new>
+
+#include "core/index.h"
+
+namespace fastrl {
+
+// Uninitialised working memory that starts on a cache line.
+template <class T>
+class Scratch {
+ public:
+  Scratch() = default;
+  explicit Scratch(Index size) {
+    if (size < 0 || size > std::numeric_limits<Index>::max() / 2 / Index{sizeof(T)}) {
+      throw std::bad_alloc();
+    }
+    // Aligned by hand: glibc's aligned allocation is several times slower than its plain one.
+    const size_t bytes = static_cast<size_t>(size) * sizeof(T);
+    size_t room = bytes + kCacheLine;
+    memory_ = std::make_unique_for_overwrite<std::byte[]>(room);
+    void* start = memory_.get();
+    data_ = static_cast<T*>(std::align(kCacheLine, bytes, start, room));
+  }
+
+  [[nodiscard]] T* data() const { return data_; }
+  T& operator[](Index i) const { return data_[i]; }
+
+ private:
+  static constexpr size_t kCacheLine = 64;
+  std::unique_ptr<std::byte[]> memory_;
+  T* data_ = nullptr;
+};
+
+}  // namespace fastrl

@@ -1,0 +1,145 @@
+#include "cpu/elementary.h"
+#include "cpu/kernels.h"
+#include "cpu/matmul.h"
+
+namespace fastrl::FASTRL_LEVEL {
+namespace {
+
+template <Activation Kind>
+struct Unit {
+  FASTRL_INLINE static Floats output(Floats x) {
+    if constexpr (Kind == Activation::kTanh) return tanh(x);
+    if constexpr (Kind == Activation::kRelu) return at_least(x, Floats{});
+    if constexpr (Kind == Activation::kElu) return x > 0 ? x : expm1(x);
+    return x;
+  }
+
+  // The gradient times the slope at output y.
+  FASTRL_INLINE static Floats through(Floats y, Floats gradient) {
+    if constexpr (Kind == Activation::kTanh) return gradient * (1.F - y * y);
+    if constexpr (Kind == Activation::kRelu) return y > 0 ? gradient : Floats{};
+    if constexpr (Kind == Activation::kElu) return y > 0 ? gradient : gradient * (y + 1.F);
+    return gradient;
+  }
+};
+
+template <class Use>
+FASTRL_INLINE void with_unit(Activation activation, const Use& use) {
+  switch (activation) {
+    case Activation::kNone:
+      return use(Unit<Activation::kNone>{});
+    case Activation::kTanh:
+      return use(Unit<Activation::kTanh>{});
+    case Activation::kRelu:
+      return use(Unit<Activation::kRelu>{});
+    case Activation::kElu:
+      return use(Unit<Activation::kElu>{});
+  }
+}
+
+constexpr Index at(Index feature, Index row) { return feature * kBlockRows + row; }
+constexpr Index padded(Index rows) { return (rows + kLanes - 1) / kLanes * kLanes; }
+constexpr auto kZero = [](Index, Index) { return Floats{}; };
+
+// to[j * to_row + i] = from[i][j] for four sources and j < size.
+FASTRL_INLINE void interleave(const float* const (&from)[4], Index size, float* to, Index to_row) {
+  Index j = 0;
+  for (; j + 4 <= size; j += 4) {
+    Quad a = load<Quad>(from[0] + j);
+    Quad b = load<Quad>(from[1] + j);
+    Quad c = load<Quad>(from[2] + j);
+    Quad d = load<Quad>(from[3] + j);
+    transpose(a, b, c, d);
+    store(to + j * to_row, a);
+    store(to + (j + 1) * to_row, b);
+    store(to + (j + 2) * to_row, c);
+    store(to + (j + 3) * to_row, d);
+  }
+  for (; j < size; ++j) {
+    store(to + j * to_row, Quad{from[0][j], from[1][j], from[2][j], from[3][j]});
+  }
+}
+
+void gather(const float* table, Index features, const int64_t* index, Index rows, float* block) {
+  const auto row = [&](Index i) { return table + index[i < rows ? i : rows - 1] * features; };
+  for (Index i = 0; i < padded(rows); i += 4) {
+    interleave({row(i), row(i + 1), row(i + 2), row(i + 3)}, features, block + i, kBlockRows);
+  }
+}
+
+void forward(const Dense& layer, const float* x, float* y, Index rows) {
+  const float* bias = layer.bias;
+  product(
+      {layer.weight, layer.inputs, 1, x, kBlockRows, layer.inputs}, layer.outputs, rows,
+      [=](Index m, Index) { return bias ? splat(bias[m]) : Floats{}; },
+      [=](Index m, Index n, Floats c) { store(y + at(m, n), c); });
+  if (layer.activation == Activation::kNone) return;
+  with_unit(layer.activation, [=, outputs = layer.outputs](auto unit) {
+    for (Index m = 0; m < outputs; ++m) {
+      for (Index n = 0; n < rows; n += kLanes) store(y + at(m, n), unit.output(load(y + at(m, n))));
+    }
+  });
+}
+
+void through_activation(Activation activation, const float* y, float* gradient, Index features,
+                        Index rows) {
+  if (activation == Activation::kNone) return;
+  with_unit(activation, [=](auto unit) {
+    for (Index m = 0; m < features; ++m) {
+      for (Index n = 0; n < rows; n += kLanes) {
+        store(gradient + at(m, n), unit.through(load(y + at(m, n)), load(gradient + at(m, n))));
+      }
+    }
+  });
+}
+
+void input_gradient(const Dense& layer, const float* dy, Activation below, const float* x,
+                    float* dx, Index rows) {
+  with_unit(below, [=](auto unit) {
+    product({layer.weight, 1, layer.inputs, dy, kBlockRows, layer.outputs}, layer.inputs, rows,
+            kZero, [=](Index m, Index n, Floats c) {
+              store(dx + at(m, n), unit.through(load(x + at(m, n)), c));
+            });
+  });
+}
+
+// This product sums over rows, which lie along the lanes. Wide layers pay for turning x on its
+// side; narrow ones, and the inputs left over after whole vectors, take dot products instead.
+void weight_gradient(const Dense& layer, const float* x, const float* dy, Index rows, bool add,
+                     float* weight, float* bias, float* scratch) {
+  const Index inputs = layer.inputs;
+  const Index outputs = layer.outputs;
+  const auto put = [add](float* to, float value) { *to = add ? *to + value : value; };
+  if (bias) {
+    alignas(64) float ones[kBlockRows];
+    for (float& one : ones) one = 1;
+    dot_rows(dy, kBlockRows, outputs, ones, rows, [=](Index m, float dot) { put(bias + m, dot); });
+  }
+  if (outputs < 4) {
+    for (Index m = 0; m < outputs; ++m) {
+      dot_rows(x, kBlockRows, inputs, dy + at(m, 0), rows,
+               [=](Index n, float dot) { put(weight + m * inputs + n, dot); });
+    }
+    return;
+  }
+  const Index wide = inputs / kLanes * kLanes;
+  for (Index n = 0; n < wide; n += 4) {
+    interleave({x + at(n, 0), x + at(n + 1, 0), x + at(n + 2, 0), x + at(n + 3, 0)}, rows,
+               scratch + n, wide);
+  }
+  product(
+      {dy, kBlockRows, 1, scratch, wide, rows}, outputs, wide,
+      [=](Index m, Index n) { return add ? load(weight + m * inputs + n) : Floats{}; },
+      [=](Index m, Index n, Floats c) { store(weight + m * inputs + n, c); });
+  for (Index n = wide; n < inputs; ++n) {
+    dot_rows(dy, kBlockRows, outputs, x + at(n, 0), rows,
+             [=](Index m, float dot) { put(weight + m * inputs + n, dot); });
+  }
+}
+
+}  // namespace
+
+constinit const DenseKernels kDense{gather, forward, through_activation, input_gradient,
+                                    weight_gradient};
+
+}  // namespace fastrl::FASTRL_LEVEL

@@ -1,0 +1,7 @@
+#include "cpu/kernels.h"
+
+namespace fastrl::FASTRL_LEVEL {
+
+constinit const Kernels kKernels{&kScan, &kDense, &kDistributions, &kLosses, &kOptimizers};
+
+}  // namespace fastrl::FASTRL_LEVEL

@@ -1,0 +1,31 @@
+// The table through which the rest of the core calls one instruction set's kernels.
+#pragma once
+
+#include "cpu/dense.h"
+#include "cpu/distributions.h"
+#include "cpu/losses.h"
+#include "cpu/optimizers.h"
+#include "cpu/scan.h"
+
+namespace fastrl {
+
+struct Kernels {
+  const ScanKernels* scan;
+  const DenseKernels* dense;
+  const DistributionKernels* distributions;
+  const LossKernels* losses;
+  const OptimizerKernels* optimizers;
+};
+
+#ifdef FASTRL_LEVEL
+namespace FASTRL_LEVEL {
+extern const ScanKernels kScan;
+extern const DenseKernels kDense;
+extern const DistributionKernels kDistributions;
+extern const LossKernels kLosses;
+extern const OptimizerKernels kOptimizers;
+extern const Kernels kKernels;
+}  // namespace FASTRL_LEVEL
+#endif
+
+}  // namespace fastrl

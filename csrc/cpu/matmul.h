@@ -1,0 +1,115 @@
+// The two shapes of matrix product that dense layers and CG are made of. Both are bound by
+// arithmetic, so they keep a tile of the result in registers: 12 accumulators hide the latency of
+// two multiply-add units and leave 4 of AVX2's 16 registers for operands.
+#pragma once
+
+#include "cpu/vec.h"
+
+namespace fastrl::FASTRL_LEVEL {
+
+// c(m, n) = sum over k of a[m * a_row + k * a_step] * b[k * b_step + n], with n along the lanes.
+struct Product {
+  const float* a;
+  Index a_row, a_step;
+  const float* b;
+  Index b_step, depth;
+};
+
+template <int Rows, int Vectors, class Start, class Finish>
+FASTRL_INLINE void product_tile(const Product& p, Index m, Index n, const Start& start,
+                                const Finish& finish) {
+  Floats c[Rows][Vectors];
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    c[i / Vectors][i % Vectors] = start(m + i / Vectors, n + i % Vectors * kLanes);
+  }
+  const float* a = p.a + m * p.a_row;
+  const float* b = p.b + n;
+#pragma GCC unroll 2
+  for (Index k = 0; k < p.depth; ++k) {
+    Floats row[Vectors];
+#pragma GCC unroll 16
+    for (int j = 0; j < Vectors; ++j) row[j] = load(b + k * p.b_step + j * kLanes);
+#pragma GCC unroll 16
+    for (int i = 0; i < Rows; ++i) {
+      const Floats factor = splat(a[k * p.a_step + i * p.a_row]);
+#pragma GCC unroll 16
+      for (int j = 0; j < Vectors; ++j) c[i][j] += factor * row[j];
+    }
+  }
+#pragma GCC unroll 16
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    finish(m + i / Vectors, n + i % Vectors * kLanes, c[i / Vectors][i % Vectors]);
+  }
+}
+
+template <int Rows, class Start, class Finish>
+FASTRL_INLINE void product_rows(const Product& p, Index m, Index columns, const Start& start,
+                                const Finish& finish) {
+  Index n = 0;
+  if constexpr (Rows <= 2) {
+    for (; n + 3 * kLanes < columns; n += 4 * kLanes) product_tile<Rows, 4>(p, m, n, start, finish);
+  }
+  for (; n + kLanes < columns; n += 2 * kLanes) product_tile<Rows, 2>(p, m, n, start, finish);
+  if (n < columns) product_tile<Rows, 1>(p, m, n, start, finish);
+}
+
+// Each vector of c begins as start(m, n) and ends in finish(m, n, c). Columns round up to vectors.
+template <class Start, class Finish>
+FASTRL_INLINE void product(const Product& p, Index rows, Index columns, const Start& start,
+                           const Finish& finish) {
+  Index m = 0;
+  for (; m + 6 <= rows && m + 8 != rows; m += 6) product_rows<6>(p, m, columns, start, finish);
+  for (; m + 4 <= rows; m += 4) product_rows<4>(p, m, columns, start, finish);
+  for (; m + 2 <= rows; m += 2) product_rows<2>(p, m, columns, start, finish);
+  if (m < rows) product_rows<1>(p, m, columns, start, finish);
+}
+
+using Quad = Vec<float, 4>;
+
+FASTRL_INLINE void transpose(Quad& a, Quad& b, Quad& c, Quad& d) {
+  const Quad ab_low = shuffle<0, 4, 1, 5>(a, b);
+  const Quad ab_high = shuffle<2, 6, 3, 7>(a, b);
+  const Quad cd_low = shuffle<0, 4, 1, 5>(c, d);
+  const Quad cd_high = shuffle<2, 6, 3, 7>(c, d);
+  a = shuffle<0, 1, 4, 5>(ab_low, cd_low);
+  b = shuffle<2, 3, 6, 7>(ab_low, cd_low);
+  c = shuffle<0, 1, 4, 5>(ab_high, cd_high);
+  d = shuffle<2, 3, 6, 7>(ab_high, cd_high);
+}
+
+// The sum of each of four vectors.
+FASTRL_INLINE Quad sums(const Floats (&v)[4]) {
+  const Quad a = fold<4>(v[0]);
+  const Quad b = fold<4>(v[1]);
+  const Quad c = fold<4>(v[2]);
+  const Quad d = fold<4>(v[3]);
+  const Quad ab = shuffle<0, 4, 1, 5>(a, b) + shuffle<2, 6, 3, 7>(a, b);
+  const Quad cd = shuffle<0, 4, 1, 5>(c, d) + shuffle<2, 6, 3, 7>(c, d);
+  return shuffle<0, 1, 4, 5>(ab, cd) + shuffle<2, 3, 6, 7>(ab, cd);
+}
+
+// Calls emit(m, dot product of row m of a with x), for results too narrow to fill the lanes.
+// `depth` rounds up to vectors.
+template <class Emit>
+FASTRL_INLINE void dot_rows(const float* a, Index a_row, Index rows, const float* x, Index depth,
+                            const Emit& emit) {
+  Index m = 0;
+  for (; m + 4 <= rows; m += 4) {
+    Floats c[4] = {};
+    for (Index k = 0; k < depth; k += kLanes) {
+#pragma GCC unroll 4
+      for (int i = 0; i < 4; ++i) c[i] += load(a + (m + i) * a_row + k) * load(x + k);
+    }
+    const Quad dots = sums(c);
+#pragma GCC unroll 4
+    for (int i = 0; i < 4; ++i) emit(m + i, dots[i]);
+  }
+  for (; m < rows; ++m) {
+    Floats c{};
+    for (Index k = 0; k < depth; k += kLanes) c += load(a + m * a_row + k) * load(x + k);
+    emit(m, sum(c));
+  }
+}
+
+}  // namespace fastrl::FASTRL_LEVEL

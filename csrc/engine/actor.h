@@ -1,0 +1,39 @@
+// Acting: from raw observations to drawn actions and their log-probabilities.
+#pragma once
+
+#include <vector>
+
+#include "engine/actor_critic.h"
+
+namespace fastrl {
+
+// Tables with the same rows.
+struct ActingTables {
+  std::vector<Numbers> obs;
+  const uint8_t* mask;  // may be null
+  const float* noise;   // null acts deterministically
+  float* continuous;    // the action goes to whichever of these two suits the head
+  int64_t* discrete;
+  float* log_prob;
+};
+
+class Actor {
+ public:
+  Actor(const ActorCritic& model, ActingTables tables);
+
+  // Acts for rows [first, first + count). Throws if the policy's output is not finite.
+  void act(Index first, Index count);
+
+ private:
+  void act_on_block(Index first, Index rows);
+
+  const ActorCritic& model_;
+  ActingTables tables_;
+  Pass pass_;
+  Block features_, masks_, noise_, action_, log_prob_;
+};
+
+// 0, 1, ... kBlockRows - 1: the index of a block whose rows are a table's first.
+const int64_t* leading_rows();
+
+}  // namespace fastrl

@@ -1,0 +1,63 @@
+#include "engine/mlp.h"
+
+#include <algorithm>
+
+#include "core/dispatch.h"
+
+namespace fastrl {
+
+Index Mlp::tape_features() const {
+  Index total = 0;
+  for (const Layer& layer : layers) total += layer.dense.outputs;
+  return total;
+}
+
+Index Mlp::width() const {
+  Index widest = 0;
+  for (const Layer& layer : layers) {
+    widest = std::max({widest, layer.dense.inputs, layer.dense.outputs});
+  }
+  return widest;
+}
+
+Index Mlp::multiply_adds() const {
+  Index total = 0;
+  for (const Layer& layer : layers) total += layer.dense.inputs * layer.dense.outputs;
+  return total;
+}
+
+const float* Mlp::forward(const float* x, float* tape, Index rows) const {
+  const DenseKernels& dense = *kernels().dense;
+  for (const Layer& layer : layers) {
+    dense.forward(layer.dense, x, tape, rows);
+    x = tape;
+    tape += layer.dense.outputs * kBlockRows;
+  }
+  return x;
+}
+
+void Mlp::backward(const float* x, const float* tape, float* dy, Index rows, const Gradients& to,
+                   BackwardScratch& scratch) const {
+  const DenseKernels& dense = *kernels().dense;
+  const Dense& top = layers.back().dense;
+  const float* y = tape + (tape_features() - top.outputs) * kBlockRows;
+  dense.through_activation(top.activation, y, dy, top.outputs, rows);
+  for (size_t k = layers.size(); k-- > 0;) {
+    const Layer& layer = layers[k];
+    const float* input = k == 0 ? x : y - layer.dense.inputs * kBlockRows;
+    if (to.parameters) {
+      float* bias = layer.dense.bias ? to.parameters + layer.bias_at : nullptr;
+      dense.weight_gradient(layer.dense, input, dy, rows, to.add, to.parameters + layer.weight_at,
+                            bias, scratch.transposed.data());
+    }
+    float* dx = k == 0 ? to.input : (k % 2 == 0 ? scratch.even : scratch.odd).data();
+    if (dx) {
+      const Activation below = k == 0 ? Activation::kNone : layers[k - 1].dense.activation;
+      dense.input_gradient(layer.dense, dy, below, input, dx, rows);
+    }
+    dy = dx;
+    y = input;
+  }
+}
+
+}  // namespace fastrl

@@ -1,0 +1,51 @@
+// A stack of dense layers that runs on one block of rows at a time (see cpu/dense.h).
+#pragma once
+
+#include <vector>
+
+#include "core/scratch.h"
+#include "cpu/dense.h"
+
+namespace fastrl {
+
+class Block : public Scratch<float> {
+ public:
+  explicit Block(Index features) : Scratch<float>(features * kBlockRows) {}
+};
+
+// Working memory of a backward pass through layers of at most `width` features.
+struct BackwardScratch {
+  explicit BackwardScratch(Index width) : even(width), odd(width), transposed(width) {}
+  Block even, odd, transposed;
+};
+
+struct Layer {
+  Dense dense;
+  Index weight_at, bias_at;  // where its gradients lie in a flat vector
+};
+
+// Where a backward pass puts its results. A null member isn't computed.
+struct Gradients {
+  float* parameters;
+  bool add;  // to what `parameters` holds
+  float* input;
+};
+
+// With no layers it is the identity.
+struct Mlp {
+  std::vector<Layer> layers;
+
+  // The features of a tape, which keeps every layer's output.
+  [[nodiscard]] Index tape_features() const;
+  [[nodiscard]] Index width() const;
+  [[nodiscard]] Index multiply_adds() const;
+
+  // Returns the output, which lies in the tape.
+  const float* forward(const float* x, float* tape, Index rows) const;
+
+  // From dy, the gradient of the output, which is overwritten.
+  void backward(const float* x, const float* tape, float* dy, Index rows, const Gradients& to,
+                BackwardScratch& scratch) const;
+};
+
+}  // namespace fastrl
