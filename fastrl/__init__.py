@@ -1,0 +1,37 @@
+"""Reinforcement learning for PyTorch with a compiled core.
+
+The names in `__all__`, here and in `fastrl.ops`, are public. Everything else is private.
+"""
+
+from pkgutil import extend_path
+
+# In a checkout this folder shadows the installed package, which alone holds the extension.
+__path__ = extend_path(__path__, __name__)
+
+from fastrl import ops
+from fastrl._extension import __version__
+from fastrl.agent.acting import Sample
+from fastrl.agent.base import Agent
+from fastrl.agent.stats import Stats
+from fastrl.algorithms.ppo import PPO, PPOConfig, PPOStats
+from fastrl.algorithms.registry import load, preset
+from fastrl.engine.batch import Batch
+from fastrl.envs.rollout import Rollout
+from fastrl.runs.evaluation import Evaluation, evaluate
+
+__all__ = [
+    "PPO",
+    "Agent",
+    "Batch",
+    "Evaluation",
+    "PPOConfig",
+    "PPOStats",
+    "Rollout",
+    "Sample",
+    "Stats",
+    "__version__",
+    "evaluate",
+    "load",
+    "ops",
+    "preset",
+]

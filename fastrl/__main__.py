@@ -1,0 +1,3 @@
+from fastrl.cli.main import main
+
+raise SystemExit(main())

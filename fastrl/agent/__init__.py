@@ -1,0 +1,1 @@
+"""Private. What all agents share."""

@@ -1,0 +1,146 @@
+"""One rollout on its way through an update: what an algorithm's `_improve` works with."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl import ops
+from fastrl._extension import core
+from fastrl.agent.on_policy_config import OnPolicyConfig
+from fastrl.engine.seam import Descent, Loss, Targets, Totals, Update
+from fastrl.envs.transitions import Transitions
+
+
+@dataclass
+class _Sums:
+    policy_loss: float = 0.0
+    entropy: float = 0.0
+    clipped: float = 0.0
+    policy_samples: int = 0
+    value_loss: float = 0.0
+    critic_samples: int = 0
+
+
+class Iteration:
+    """Owns the advantages and the minibatches, and leaves the arithmetic to an engine's update."""
+
+    def __init__(
+        self,
+        update: Update,
+        data: Transitions,
+        reward_divisor: float,
+        loss: Loss,
+        config: OnPolicyConfig,
+        random: np.random.Generator,
+        *,
+        update_policy: bool,
+        update_critic: bool,
+    ) -> None:
+        self._update, self._data, self._loss = update, data, loss
+        self._config, self._random = config, random
+        self.update_policy, self.update_critic = update_policy, update_critic
+        self.size = data.size
+        self._reward = data.reward if reward_divisor == 1 else data.reward / reward_divisor
+        self._truncated = data.truncated
+        if data.rows is not None:  # no trace runs into a row that is no transition
+            self._truncated = data.truncated.clone()
+            self._truncated[:-1] |= ~data.valid[1:]
+        self._sums = _Sums()
+        self.targets, self.explained_variance = self._estimate()
+
+    def _estimate(self) -> tuple[Targets, float]:
+        config, data = self._config, self._data
+        value, next_value = self._update.values()
+        advantage, target = ops.gae(
+            self._reward,
+            value,
+            next_value,
+            data.terminated,
+            self._truncated,
+            gamma=config.gamma,
+            gae_lambda=config.gae_lambda,
+        )
+        advantage, target = data.samples(advantage), data.samples(target)
+        count, mean, variance = core.moments(advantage.cpu(), None, 0, 0, 0)
+        if not math.isfinite(variance):
+            raise FloatingPointError("the critic's values, or the returns, are not finite")
+        spread = core.moments(target.cpu(), None, 0, 0, 0)[2]
+        if config.normalize_advantage == "rollout":
+            deviation = math.sqrt(variance * count / max(count - 1, 1))
+            advantage = (advantage - mean) / (deviation + 1e-8)
+        explained = 1 - variance / spread if spread > 0 else 0.0
+        return Targets(advantage, target, data.samples(value)), explained
+
+    def recompute_advantage(self) -> None:
+        """With the critic as it is now. The old values stay."""
+        self.targets = self._estimate()[0]._replace(old_value=self.targets.old_value)
+
+    def shuffled(self, epochs: int) -> NDArray[np.int64]:
+        """[epochs, size]: every sample once an epoch."""
+        return np.stack([self._random.permutation(self.size) for _ in range(epochs)])
+
+    def subsets(self, count: int, size: int | None) -> NDArray[np.int64] | None:
+        """[count, size]: random samples, none twice in a row of the result. None takes them all."""
+        if size is not None and size < self.size:
+            return np.stack([self._random.choice(self.size, size, False) for _ in range(count)])
+        return None if count == 1 else np.tile(np.arange(self.size), (count, 1))
+
+    def descend(
+        self,
+        order: NDArray[np.int64] | None,
+        batch_size: int | None = None,
+        *,
+        policy: bool = True,
+        critic: bool = True,
+        max_grad_norm: float | None = None,
+        stop_kl: float | None = None,
+    ) -> Totals:
+        """One gradient step for each minibatch of each row of `order`."""
+        policy, critic = policy and self.update_policy, critic and self.update_critic
+        if not (policy or critic):
+            return Totals(0, 0, 0, 0, 0, 0, False)
+        descent = Descent(
+            order,
+            batch_size or self.size,
+            policy,
+            critic,
+            self._config.normalize_advantage == "batch",
+            max_grad_norm or 0.0,
+            stop_kl or 0.0,
+        )
+        totals, sums = self._update.descend(self._loss, self.targets, descent), self._sums
+        if not math.isfinite(totals.policy_loss + totals.value_loss) or not self._update.finite():
+            raise FloatingPointError("the loss or the weights are not finite")
+        if policy:
+            sums.policy_loss += totals.policy_loss
+            sums.entropy += totals.entropy
+            sums.clipped += totals.clipped
+            sums.policy_samples += totals.samples
+        if critic:
+            sums.value_loss += totals.value_loss
+            sums.critic_samples += totals.samples
+        return totals
+
+    def kl(self) -> float:
+        kl = self._update.kl() if self.update_policy else 0.0
+        if not math.isfinite(kl):
+            raise FloatingPointError("the updated policy's KL divergence is not finite")
+        return max(kl, 0.0)
+
+    def losses(self) -> dict[str, float]:
+        """Means over the minibatches so far; NaN for a network that took no step."""
+        sums = self._sums
+        return {
+            "policy_loss": _mean(sums.policy_loss, sums.policy_samples),
+            "value_loss": _mean(sums.value_loss, sums.critic_samples),
+            "entropy": _mean(sums.entropy, sums.policy_samples),
+        }
+
+    def clip_fraction(self) -> float:
+        return _mean(self._sums.clipped, self._sums.policy_samples)
+
+
+def _mean(total: float, count: int) -> float:
+    return total / count if count else math.nan

@@ -1,0 +1,140 @@
+"""Building the policy and the critic, and checking those that a user gives."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+
+from fastrl.agent.on_policy_config import OnPolicyConfig
+from fastrl.agent.streams import Streams
+from fastrl.engine.seam import Model
+from fastrl.nets.defaults import body, linear
+from fastrl.nets.heads import head_for
+from fastrl.nets.normalizer import ObservationNormalizer
+from fastrl.nets.policy import Policy
+from fastrl.nets.seeding import seeded_torch
+from fastrl.spaces.actions import ActionLayout
+from fastrl.spaces.observations import ObservationLayout
+
+_POLICY_GAIN = 0.01  # so that the first policy is nearly uniform, or nearly centred
+_PROBE_ROWS = 3
+
+
+def build_model(
+    observations: ObservationLayout,
+    actions: ActionLayout,
+    config: OnPolicyConfig,
+    networks: dict[str, Any],
+    streams: Streams,
+    device: torch.device,
+) -> Model:
+    """Without optimizers. `networks` holds the user's own, which are trained in place."""
+    for name, network in networks.items():
+        if not isinstance(network, nn.Module):
+            raise TypeError(f"{name} must be a torch.nn.Module, got {type(network).__name__}")
+    shared = getattr(config, "shared_trunk", False)
+    if shared and networks:
+        raise ValueError(
+            "shared_trunk is for the default networks; share layers in your own instead"
+        )
+    head = head_for(actions, config.initial_std, config.state_dependent_std)
+    random = streams.weights
+    with seeded_torch(random, device):
+        trunk = body(observations, config.hidden, config.activation, random) if shared else None
+
+        def network(name: str, outputs: int, gain: float) -> nn.Module:
+            if name in networks:
+                given: nn.Module = networks[name]
+                return given
+            layers, width = trunk or body(observations, config.hidden, config.activation, random)
+            return nn.Sequential(*layers, linear(width, outputs, gain, random))
+
+        net = network("policy", head.inputs, _POLICY_GAIN)
+        policy = net if isinstance(net, Policy) else Policy(net, head)
+        critic = network("critic", 1, 1.0)
+        policy.to(device).eval()
+        critic.to(device).eval()
+        probe = torch.zeros(_PROBE_ROWS, *observations.feature_shape, dtype=torch.float32)
+        event_shape = _fit_policy(policy, probe.to(device), actions)
+        _check_critic(critic, probe.to(device))
+    normalizer = ObservationNormalizer(observations, config.normalize_obs, config.obs_clip)
+    return Model(
+        observations=observations,
+        actions=actions,
+        normalizer=normalizer.to(device),
+        policy=policy,
+        critic=critic,
+        optimizers=[],
+        device=device,
+        event_shape=event_shape,
+        shared_trunk=shared,
+        given=tuple(networks),
+        chunk_size=config.chunk_size,
+        random=streams.modules,
+    )
+
+
+def idle_options(model: Model) -> Iterator[tuple[str, str]]:
+    """Options that have no effect on this model, each with the reason."""
+    if len(model.given) == 2:
+        yield from ((name, "both networks are your own") for name in ("hidden", "activation"))
+    gaussian = ("initial_std", "state_dependent_std")
+    if model.actions.family != "gaussian":
+        for name in (*gaussian, "scale_actions", "action_bound"):
+            yield name, "the actions are discrete"
+    elif model.policy.head is None:
+        yield from ((name, "the policy makes its own distribution") for name in gaussian)
+
+
+@torch.no_grad()
+def _try(name: str, network: nn.Module, probe: Tensor) -> Any:
+    try:
+        return network(probe)
+    except (RuntimeError, TypeError, IndexError) as error:
+        shape = ", ".join(["B", *map(str, probe.shape[1:])])
+        raise ValueError(f"the {name} fails on float32 observations [{shape}]: {error}") from error
+
+
+def _described(output: Any) -> str:
+    if not isinstance(output, Tensor):
+        return type(output).__name__
+    return f"{output.dtype} {list(output.shape)} for B = {_PROBE_ROWS}"
+
+
+def _fit_policy(policy: Policy, probe: Tensor, actions: ActionLayout) -> tuple[int, ...]:
+    """Drops the head where the network makes a distribution. Returns the shape of one draw."""
+    output = _try("policy", policy.net, probe)
+    if isinstance(output, Distribution):
+        policy.head = None
+    else:
+        wanted = policy.head.inputs if policy.head else 0
+        fits = isinstance(output, Tensor) and output.shape == (_PROBE_ROWS, wanted)
+        if not fits or output.dtype != torch.float32:
+            raise ValueError(
+                f"for {actions.space!r} the policy must return a Distribution, or its parameters "
+                f"as float32 [B, {wanted}]; got {_described(output)}"
+            )
+    distribution = _try("policy", policy, probe)
+    batch, event = tuple(distribution.batch_shape), tuple(distribution.event_shape)
+    if batch != (_PROBE_ROWS,) or math.prod(event) != actions.size:
+        raise ValueError(
+            f"the policy's distribution must draw {actions.size} numbers a row for "
+            f"{actions.space!r}; it draws {list(batch + event)} for B = {_PROBE_ROWS}"
+        )
+    logits = getattr(distribution, "logits", None)
+    if actions.choices and logits is not None and logits.shape[-1] != actions.features:
+        raise ValueError(
+            f"the policy's distribution has {logits.shape[-1]} choices, and {actions.space!r} "
+            f"has {actions.features}"
+        )
+    return event
+
+
+def _check_critic(critic: nn.Module, probe: Tensor) -> None:
+    output = _try("critic", critic, probe)
+    fits = isinstance(output, Tensor) and output.shape in ((_PROBE_ROWS,), (_PROBE_ROWS, 1))
+    if not fits or output.dtype != torch.float32:
+        raise ValueError(f"the critic must return float32 [B] or [B, 1], got {_described(output)}")

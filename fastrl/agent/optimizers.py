@@ -1,0 +1,119 @@
+"""The optimizers of an agent, and the schedules of their learning rates."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from torch import nn
+from torch.optim import Optimizer
+
+from fastrl._arguments import number
+from fastrl.agent.on_policy_config import OnPolicyConfig, Schedule
+
+_EPSILON = 1e-5
+# How torch computes a step, not what it computes: these follow the device, and aren't restored.
+_NOT_RESTORED = ("params", "fused", "foreach", "capturable")
+
+
+class _Scheduled(NamedTuple):
+    optimizer: Optimizer
+    schedule: Schedule
+    rates: list[float]  # of each parameter group, before the schedule
+
+
+class Optimizers:
+    """One for both networks or, with `critic_lr`, the policy's and then the critic's."""
+
+    def __init__(
+        self,
+        config: OnPolicyConfig,
+        policy: list[nn.Parameter],
+        critic: list[nn.Parameter],
+        lr_given: bool,
+    ) -> None:
+        self._entries: list[_Scheduled] = []
+        self.span = config.schedule_steps
+        self._warned = False
+        lr = config.lr if lr_given or not callable(config.optimizer) else None
+        self.lr = config.lr  # where a function makes the optimizer, the rate that it chose
+        if config.critic_lr is None:
+            self._add(config, policy + critic, lr, config.lr_schedule)
+        else:
+            self._add(config, policy, lr, config.lr_schedule)
+            schedule = config.critic_lr_schedule or config.lr_schedule
+            self._add(config, critic, config.critic_lr, schedule)
+        if not self._entries:
+            raise ValueError("the networks have no parameter for an optimizer to train")
+        self.all = [entry.optimizer for entry in self._entries]
+        self._varying = [entry for entry in self._entries if entry.schedule != "constant"]
+
+    def _add(
+        self,
+        config: OnPolicyConfig,
+        parameters: list[nn.Parameter],
+        lr: float | None,
+        schedule: Schedule,
+    ) -> None:
+        if not parameters:
+            return
+        optimizer: Optimizer
+        if callable(config.optimizer):
+            optimizer = config.optimizer(parameters)
+            if not isinstance(optimizer, Optimizer):
+                found = type(optimizer).__name__
+                raise TypeError(f"optimizer must return a torch optimizer, got {found}")
+            own = float(optimizer.param_groups[0]["lr"])
+            self.lr = own if lr is None else self.lr
+            for group in optimizer.param_groups if lr not in (None, own) else ():
+                group["lr"] = lr * (group["lr"] / own) if own else lr
+        elif config.optimizer == "adam":
+            fused = all(p.device.type in ("cpu", "cuda") and p.is_contiguous() for p in parameters)
+            optimizer = torch.optim.Adam(parameters, lr or 0.0, eps=_EPSILON, fused=fused)
+        else:
+            optimizer = torch.optim.RMSprop(parameters, lr or 0.0, eps=_EPSILON, foreach=True)
+        rates = [float(group["lr"]) for group in optimizer.param_groups]
+        self._entries.append(_Scheduled(optimizer, schedule, rates))
+
+    def begin_learning(self, last_step: int) -> None:
+        if self.span is None and self._varying:
+            self.span = last_step
+        self._warned = False
+
+    def follow_schedules(self, steps: int) -> float:
+        """Sets the rates for an iteration that begins at `steps`, and returns the first."""
+        for optimizer, schedule, rates in self._varying:
+            if self.span is None:
+                raise ValueError("a schedule needs its span in your own loop: give schedule_steps")
+            progress = min(steps / self.span, 1.0)
+            factor = schedule(progress) if callable(schedule) else 1 - progress
+            factor = factor.item() if hasattr(factor, "item") else factor
+            factor = number(f"the schedule's factor at progress {progress:g}", factor, 0)
+            if factor < 1e-12 and progress == 1 and not self._warned:
+                self._warned = True
+                warnings.warn(
+                    f"the learning rate decayed to zero at step {self.span:,}, so nothing more is "
+                    "learned; give a larger schedule_steps",
+                    stacklevel=3,
+                )
+            for group, rate in zip(optimizer.param_groups, rates, strict=True):
+                group["lr"] = rate * factor
+        return float(self.all[0].param_groups[0]["lr"])
+
+    def state(self) -> dict[str, Any]:
+        each = [{"type": type(x).__name__, **x.state_dict()} for x in self.all]
+        return {"span": self.span, "each": each}
+
+    def restore(self, state: Mapping[str, Any], keep_rates: bool) -> None:
+        self.span = self.span or state["span"]
+        for optimizer, saved in zip(self.all, state["each"], strict=True):
+            skipped = (*_NOT_RESTORED, "lr") if keep_rates else _NOT_RESTORED
+            groups = optimizer.state_dict()["param_groups"]
+            for group, theirs in zip(groups, saved["param_groups"], strict=True):
+                group.update({key: value for key, value in theirs.items() if key not in skipped})
+            optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
+
+    def check_fit(self, state: Mapping[str, Any]) -> None:
+        mine, theirs = [type(x).__name__ for x in self.all], [x["type"] for x in state["each"]]
+        if mine != theirs:
+            raise ValueError(f"the saved optimizers are {theirs}, but these options make {mine}")

@@ -1,0 +1,106 @@
+"""The kinds of value that an option takes: how each is checked, and read from text."""
+
+import json
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from fastrl._arguments import integer, number
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Kind:
+    check: Callable[[str, Any], Any]  # from the option's name and a value, the value to keep
+    parse: Callable[[str], Any]  # from the command line
+    shown: str
+    optional: bool = False
+
+    def or_none(self) -> "Kind":
+        return Kind(
+            lambda name, value: None if value is None else self.check(name, value),
+            lambda text: None if text.lower() == "none" else self.parse(text),
+            f"{self.shown}|none",
+            optional=True,
+        )
+
+    def or_function(self) -> "Kind":
+        def check(name: str, value: Any) -> Any:
+            return value if callable(value) else self.check(name, value)
+
+        return Kind(check, self.parse, self.shown)
+
+
+def option(default: T, kind: Kind, meaning: str) -> T:
+    """A field of a config. Its `meaning` is also the help of its flag."""
+    metadata = {"kind": kind, "meaning": meaning}
+    if isinstance(default, dict):
+        return field(default_factory=default.copy, metadata=metadata, hash=False)  # type: ignore[arg-type]
+    return field(default=default, metadata=metadata)
+
+
+def whole_number(text: str) -> int:
+    """Also 1e6 and 100_000."""
+    if text.strip().lstrip("-").isdigit():
+        return int(text)
+    if not (value := float(text)).is_integer():
+        raise ValueError(text)
+    return int(value)
+
+
+def count(low: int, high: int = 2**62) -> Kind:
+    return Kind(lambda name, value: integer(name, value, low, high), whole_number, "N")
+
+
+def real(low: float, high: float = math.inf, ends: str = "[)") -> Kind:
+    return Kind(lambda name, value: number(name, value, low, high, ends=ends), float, "X")
+
+
+def choice(*choices: str) -> Kind:
+    def check(name: str, value: Any) -> Any:
+        if not isinstance(value, str) or value not in choices:
+            raise ValueError(
+                f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}"
+            )
+        return str(value)
+
+    return Kind(check, str, "|".join(choices))
+
+
+def _check_flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f"{name} must be True or False, got {value!r}")
+    return bool(value)
+
+
+def _parse_flag(text: str) -> bool:
+    return ("false", "true", "no", "yes", "0", "1").index(text.lower()) % 2 == 1
+
+
+def _check_sizes(name: str, value: Any) -> tuple[int, ...]:
+    if not isinstance(value, tuple | list):
+        raise TypeError(f"{name} must be a tuple of layer sizes, such as (64, 64), got {value!r}")
+    return tuple(integer(f"each size in {name}", size, 1, 2**20) for size in value)
+
+
+def _parse_sizes(text: str) -> tuple[int, ...]:
+    return tuple(map(int, text.strip("()[]").replace(",", " ").split()))
+
+
+def _check_keywords(name: str, value: Any) -> dict[str, Any]:
+    value = {} if value is None else value
+    if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
+        raise TypeError(f"{name} must be a dict of keyword arguments, got {value!r}")
+    return dict(value)
+
+
+FLAG = Kind(_check_flag, _parse_flag, "true|false")
+SIZES = Kind(_check_sizes, _parse_sizes, "N,N")
+KEYWORDS = Kind(_check_keywords, json.loads, "JSON")
+POSITIVE = real(0, 1e30, "()")
+NOT_NEGATIVE = real(0, 1e30)
+FRACTION = real(0, 1, "[]")

@@ -1,0 +1,28 @@
+"""Reward normalisation."""
+
+import math
+from typing import NamedTuple
+
+from numpy.typing import ArrayLike
+from torch import Tensor
+
+from fastrl._extension import core
+
+
+class RewardScale(NamedTuple):
+    """Running moments of the discounted return. Rewards are divided by their deviation."""
+
+    samples: float = 0.0
+    mean: float = 0.0
+    variance: float = 0.0
+
+    def absorbing(self, discounted: ArrayLike, valid: Tensor) -> "RewardScale":
+        return RewardScale(*core.moments(discounted, valid, *self))  # type: ignore[arg-type]
+
+    @property
+    def divisor(self) -> float:
+        deviation = math.sqrt(self.variance)
+        if deviation > max(1e-4 * abs(self.mean), 1e-30):
+            return deviation
+        # Returns that (nearly) never vary have no deviation to speak of, only a size.
+        return abs(self.mean) if abs(self.mean) > 1e-30 else 1.0

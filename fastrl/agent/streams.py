@@ -1,0 +1,26 @@
+"""One seed, and a separate stream of random numbers for each use."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+
+class Streams:
+    def __init__(self, seed: int) -> None:
+        def stream(number: int) -> np.random.Generator:
+            return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
+
+        self.weights, self.acting, self.envs = stream(0), stream(1), stream(2)
+        self.minibatches, self.evaluation, self.modules = stream(3), stream(4), stream(5)
+
+    def env_seed(self) -> int:
+        """Environment i takes this plus i. It is drawn, so that neighbouring seeds share none."""
+        return int(self.envs.integers(2**31 - 2**20))
+
+    def state(self) -> dict[str, Any]:
+        return {name: stream.bit_generator.state for name, stream in vars(self).items()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        for name, stream in vars(self).items():
+            stream.bit_generator.state = state[name]

@@ -1,0 +1,1 @@
+"""Private. One file an algorithm: its config, its losses, its update."""

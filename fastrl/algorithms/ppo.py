@@ -1,0 +1,146 @@
+"""Proximal policy optimisation (arXiv:1707.06347)."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+
+from fastrl.agent.iteration import Iteration
+from fastrl.agent.on_policy import OnPolicyAgent
+from fastrl.agent.on_policy_config import JointLossConfig
+from fastrl.agent.options import FLAG, POSITIVE, choice, count, option, real
+from fastrl.agent.stats import Stats
+from fastrl.engine.batch import Batch
+from fastrl.engine.seam import Objective
+from fastrl.nets.distributions import kl
+
+# Beyond these, the weight would take dozens of iterations to come back.
+_MIN_KL_COEF, _MAX_KL_COEF = 1e-4, 1e4
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOConfig(JointLossConfig):
+    epochs: int = option(10, count(1, 2**20), "Passes over each rollout.")
+    batch_size: int | None = option(64, count(1).or_none(), "Rows in a minibatch; none is all.")
+    objective: Literal["clip", "kl"] = option(
+        "clip", choice("clip", "kl"), "Clip the ratio, or penalise the KL divergence."
+    )
+    clip_range: float = option(0.2, POSITIVE, "How far the ratio may move from 1.")
+    kl_coef: float = option(0.5, real(_MIN_KL_COEF, _MAX_KL_COEF, "[]"), "The first KL weight.")
+    kl_target: float = option(0.01, POSITIVE, "The KL of an iteration that the weight aims at.")
+    kl_band: float = option(1.5, real(1), "The weight stays within this factor of the target.")
+    kl_factor: float = option(2.0, real(1), "The weight changes by this factor outside the band.")
+    value_clip: float | None = option(
+        None, POSITIVE.or_none(), "How far a value may move from its old one, to the loss's gain."
+    )
+    stop_kl: float | None = option(
+        None, POSITIVE.or_none(), "End the epochs at the first minibatch whose KL is past this."
+    )
+    recompute_advantage: bool = option(False, FLAG, "Estimate advantages anew for each epoch.")
+
+    def _idle(self) -> Iterator[tuple[str, str]]:
+        yield from super()._idle()
+        penalty = ("kl_coef", "kl_target", "kl_band", "kl_factor")
+        for name in penalty if self.objective == "clip" else ("clip_range",):
+            yield name, f"the objective is {self.objective!r}"
+
+
+@dataclass(frozen=True, kw_only=True)
+class PPOStats(Stats):
+    """
+    Attributes:
+        clip_fraction: the share of ratios outside the clip range; 0 under the KL objective.
+        kl_coef: the KL weight for the next iteration; 0 under the clipped objective.
+        gradient_steps: fewer than planned where `stop_kl` ended the epochs.
+    """
+
+    clip_fraction: float
+    kl_coef: float
+    gradient_steps: int
+
+
+class PPO(OnPolicyAgent[PPOConfig, PPOStats]):
+    """Several epochs of minibatch steps on each rollout, kept near the policy that collected it."""
+
+    _name, _config_type, _stats_type = "ppo", PPOConfig, PPOStats
+    _adapted_kl_coef: float | None = None
+
+    @property
+    def kl_coef(self) -> float:
+        """β, the current weight of the KL penalty; 0 under the clipped objective."""
+        if self.config.objective == "clip":
+            return 0.0
+        return self._adapted_kl_coef or self.config.kl_coef
+
+    def policy_loss(self, distribution: Distribution, batch: Batch) -> Tensor:
+        ratio = (distribution.log_prob(batch.action) - batch.old_log_prob).exp()
+        if self.config.objective == "kl":
+            penalty = kl(batch.old_distribution, distribution, batch.action)
+            return -(ratio * batch.advantage).mean() + self.kl_coef * penalty.mean()
+        clipped = ratio.clamp(1 - self.config.clip_range, 1 + self.config.clip_range)
+        return -torch.minimum(ratio * batch.advantage, clipped * batch.advantage).mean()
+
+    def value_loss(self, value: Tensor, batch: Batch) -> Tensor:
+        errors = self._value_errors(value, batch.value_target)
+        if (limit := self.config.value_clip) is not None:
+            held = value.clamp(batch.old_value - limit, batch.old_value + limit)
+            errors = torch.maximum(errors, self._value_errors(held, batch.value_target))
+        return errors.mean()
+
+    def _objective(self) -> Objective:
+        config = self.config
+        return Objective(
+            surrogate="clipped" if config.objective == "clip" else "ratio",
+            clip_range=config.clip_range,
+            kl_coef=self.kl_coef,
+            entropy_coef=config.entropy_coef,
+            value_coef=config.value_coef,
+            huber=config.value_loss == "huber",
+            value_clip=config.value_clip or 0.0,
+        )
+
+    def _improve(self, iteration: Iteration) -> dict[str, Any]:
+        config = self.config
+        epochs_at_once = 1 if config.recompute_advantage else config.epochs
+        gradient_steps = 0
+        for epoch in range(0, config.epochs, epochs_at_once):
+            if epoch > 0:
+                iteration.recompute_advantage()
+            totals = iteration.descend(
+                iteration.shuffled(epochs_at_once),
+                config.batch_size,
+                max_grad_norm=config.max_grad_norm,
+                stop_kl=config.stop_kl,
+            )
+            gradient_steps += totals.steps
+            if totals.stopped:
+                break
+        divergence = iteration.kl()
+        if config.objective == "kl" and iteration.update_policy:
+            self._adapt_kl_coef(divergence)
+        return {
+            **iteration.losses(),
+            "kl": divergence,
+            "clip_fraction": iteration.clip_fraction(),
+            "kl_coef": self.kl_coef,
+            "gradient_steps": gradient_steps,
+        }
+
+    def _adapt_kl_coef(self, divergence: float) -> None:
+        config, weight = self.config, self.kl_coef
+        if divergence > config.kl_target * config.kl_band:
+            weight *= config.kl_factor
+        elif divergence < config.kl_target / config.kl_band:
+            weight /= config.kl_factor
+        self._adapted_kl_coef = min(max(weight, _MIN_KL_COEF), _MAX_KL_COEF)
+
+    def _state(self) -> dict[str, Any]:
+        return {**super()._state(), "kl_coef": self._adapted_kl_coef}
+
+    def _restore(self, state: Mapping[str, Any]) -> None:
+        super()._restore(state)
+        if self.config.kl_coef == state["config"]["kl_coef"]:
+            self._adapted_kl_coef = state["kl_coef"]

@@ -1,0 +1,1 @@
+"""Private. The arithmetic of acting and updating: once in torch, and once natively."""

@@ -1,0 +1,152 @@
+"""The native engine: torch's parameters and optimizer state, lent to the core."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.autograd.graph import increment_version
+
+from fastrl._extension import core
+from fastrl.engine.eligibility import IneligibleError, Layers, layers_of
+from fastrl.engine.seam import Descent, Loss, Model, Targets, Totals
+from fastrl.envs.transitions import Transitions
+from fastrl.nets.heads import GaussianHead
+
+
+class NativeEngine:
+    name: Literal["native", "torch"] = "native"
+
+    def __init__(self, model: Model) -> None:
+        """Raises IneligibleError, with the reason, where it can't serve."""
+        stacks = layers_of(model)
+        self.model = model
+        self.parameters = model.parameters()
+        self._place = {parameter: k for k, parameter in enumerate(self.parameters)}
+        trunk, policy, critic = map(self._describe_layers, stacks)
+        self.core = core.Model(
+            tuple(self.parameters),
+            model.normalizer._describe(),
+            trunk,
+            policy,
+            critic,
+            self._describe_head(),
+        )
+        try:
+            self.core.check()
+        except (TypeError, ValueError) as error:
+            raise IneligibleError(str(error)) from None
+        self.optimizers = [(self._describe_optimizer(each), each) for each in model.optimizers]
+
+    def _describe_layers(self, layers: Layers) -> list[tuple[int, int, str]]:
+        place = self._place
+        return [(place[x.weight], place.get(x.bias, -1), activation) for x, activation in layers]  # type: ignore[index]
+
+    def _describe_head(self) -> core.Head:
+        actions, head = self.model.actions, self.model.policy.head
+        start = actions.start or [0] * actions.size
+        if not isinstance(head, GaussianHead):
+            return core.Head(actions.family, start, actions.choices, False, -1, 0.0)
+        log_std = -1 if head.log_std is None else self._place[head.log_std]
+        return core.Head("gaussian", start, [], head.squashed, log_std, head.log_initial_std)
+
+    def _describe_optimizer(self, optimizer: torch.optim.Optimizer) -> core.Optimizer:
+        group, adam = optimizer.param_groups[0], isinstance(optimizer, torch.optim.Adam)
+        slots = []
+        for parameter in group["params"]:
+            state = optimizer.state[parameter]
+            if not state:
+                state.update(_fresh_state(parameter, adam))
+            square = state["exp_avg_sq" if adam else "square_avg"]
+            slots.append((self._place[parameter], state["step"], state.get("exp_avg"), square))
+            if any(tensor.dtype != torch.float32 for tensor in state.values()):
+                raise IneligibleError("the optimizer's state is not float32")
+        mean_decay, square_decay = group["betas"] if adam else (0.0, group["alpha"])
+        return core.Optimizer(float(mean_decay), float(square_decay), group["eps"], slots)
+
+    def act(
+        self,
+        obs: tuple[NDArray[Any], ...],
+        action_mask: NDArray[np.bool_] | None,
+        noise: Callable[[tuple[int, ...]], NDArray[np.float32]] | None,
+    ) -> "NativeActing":
+        return NativeActing(self, obs, action_mask, noise)
+
+    def update(self, transitions: Transitions) -> "NativeUpdate":
+        return NativeUpdate(self, transitions)
+
+
+def _fresh_state(parameter: nn.Parameter, adam: bool) -> dict[str, Tensor]:
+    """What torch's optimizer would make at its first step."""
+    names = ("exp_avg", "exp_avg_sq") if adam else ("square_avg",)
+    moments = {name: torch.zeros_like(parameter.detach()) for name in names}
+    return {"step": torch.zeros((), dtype=torch.float32, device="cpu"), **moments}
+
+
+class NativeActing:
+    def __init__(
+        self,
+        engine: NativeEngine,
+        obs: tuple[NDArray[Any], ...],
+        action_mask: NDArray[np.bool_] | None,
+        noise: Callable[[tuple[int, ...]], NDArray[np.float32]] | None,
+    ) -> None:
+        actions = engine.model.actions
+        steps, envs = obs[0].shape[:2]
+        self.action = np.empty((steps, envs, *actions.shape), actions.dtype)
+        self.log_prob = np.empty((steps, envs), np.float32)
+        self._mapped = actions.room_for_mapped(self.action)
+        self._for_env = actions.for_env
+        self._act = core.Actor(
+            engine.core,
+            obs,
+            action_mask,
+            None if noise is None else noise((steps, envs, actions.size)),
+            self.action,
+            self.log_prob,
+            actions.map,
+            self._mapped,
+            steps,
+            envs,
+        ).act
+
+    def step(self, t: int) -> NDArray[Any]:
+        self._act(t)
+        return self._for_env(self._mapped[t])
+
+
+class NativeUpdate:
+    def __init__(self, engine: NativeEngine, data: Transitions) -> None:
+        self._parameters, self._shape = engine.parameters, data.reward.shape
+        self._core = core.Update(
+            engine.core,
+            [(mine, float(theirs.param_groups[0]["lr"])) for mine, theirs in engine.optimizers],
+            data.obs,
+            data.next_obs,
+            data.action,
+            data.terminated,
+            data.valid,
+            data.action_mask,
+            data.log_prob,
+        )
+
+    def values(self) -> tuple[Tensor, Tensor]:
+        value, next_value = np.empty(self._shape, np.float32), np.empty(self._shape, np.float32)
+        self._core.values(value, next_value)
+        return torch.from_numpy(value), torch.from_numpy(next_value)
+
+    def descend(self, loss: Loss, targets: Targets, descent: Descent) -> Totals:
+        # So that a backward pass still pending on the old weights fails, as it would in torch.
+        increment_version(self._parameters)
+        return Totals(*self._core.descend(core.Objective(*loss._objective()), targets, *descent))
+
+    def kl(self) -> float:
+        return self._core.kl()
+
+    def finite(self) -> bool:
+        return self._core.finite()
+
+    def roll_back(self) -> None:
+        self._core.roll_back()

@@ -1,0 +1,163 @@
+"""A rollout as the torch engine's networks see it, and the passes over it that change no weight."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from typing import TypeAlias
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.distributions import Distribution
+from torch.func import functional_call
+
+from fastrl.engine.batch import Batch
+from fastrl.engine.seam import Model, Targets
+from fastrl.envs.transitions import Transitions
+from fastrl.nets import distributions
+from fastrl.nets.seeding import seeded_torch
+
+Rows: TypeAlias = Tensor | slice
+
+
+@contextmanager
+def running(
+    model: Model, random: np.random.Generator | None, train: bool = False
+) -> Iterator[None]:
+    """Runs the networks on their own randomness. Outside gradient steps they are in eval mode."""
+    with nullcontext() if random is None else seeded_torch(random, model.device):
+        try:
+            if train or model.policy.net.training or model.critic.training:
+                _set_mode(model, train)
+            yield
+        finally:
+            if train:
+                _set_mode(model, False)
+
+
+def _set_mode(model: Model, train: bool) -> None:
+    model.policy.train(train)
+    model.critic.train(train)
+
+
+@torch.no_grad()
+def values_of(model: Model, obs: Sequence[Tensor]) -> Tensor:
+    """The critic's [rows] values of raw observations, one [rows, ...] tensor a leaf."""
+    values = torch.empty(len(obs[0]), dtype=torch.float32, device=model.device)
+    with running(model, np.random.default_rng(0) if model.given else None):
+        for first in range(0, len(values), model.chunk_size):
+            rows = slice(first, first + model.chunk_size)
+            values[rows] = model.critic(model.normalizer._encode([x[rows] for x in obs])).flatten()
+    return values
+
+
+class Samples:
+    """The valid rows, in order. The policy as it is now becomes the old one."""
+
+    def __init__(self, model: Model, data: Transitions) -> None:
+        self._model, self._data, self.size = model, data, data.size
+        self._obs = [data.samples(part) for part in data.obs]
+        # Images stay uint8 until a minibatch needs them.
+        self._features = None
+        if not model.observations.has_images:
+            self._features = model.normalizer._encode(self._obs)
+        action = data.samples(data.action).reshape(data.size, -1)
+        if model.actions.start:
+            action = action - action.new_tensor(model.actions.start)
+        action = action.float() if model.actions.family == "bernoulli" else action
+        self.action = action.reshape(data.size, *model.event_shape)
+        self._mask = None if data.action_mask is None else data.samples(data.action_mask)
+        self._record_old_policy()
+
+    @torch.no_grad()
+    def _record_old_policy(self) -> None:
+        policy, head = self._model.policy, self._model.policy.head
+        log_probs, packed = [], []
+        for rows, distribution in self._sweep():
+            log_probs.append(distribution.log_prob(self.action[rows]))
+            packed += [] if head is None else [head.pack(distribution)]
+        given = self._data.log_prob
+        self.old_log_prob = torch.cat(log_probs) if given is None else self._data.samples(given)
+        if head is None:  # a user's distribution can't be sliced, so it is computed again
+            state = {**dict(policy.named_parameters()), **dict(policy.named_buffers())}
+            self._old_weights = {name: tensor.detach().clone() for name, tensor in state.items()}
+        else:
+            self._old = torch.cat(packed)
+
+    def _sweep(self) -> Iterator[tuple[Rows, Distribution]]:
+        model = self._model
+        for rows in self.chunks():
+            with torch.no_grad(), running(model, np.random.default_rng(0) if model.given else None):
+                distribution = self.distribution(rows)
+            yield rows, distribution
+
+    def chunks(self) -> Iterator[slice]:
+        size = self._model.chunk_size
+        return (slice(first, first + size) for first in range(0, self.size, size))
+
+    def features(self, rows: Rows) -> Tensor:
+        if self._features is not None:
+            return self._features[rows]
+        return self._model.normalizer._encode([part[rows] for part in self._obs])
+
+    def mask(self, rows: Rows) -> Tensor | None:
+        return None if self._mask is None else self._mask[rows]
+
+    def distribution(self, rows: Rows) -> Distribution:
+        distribution: Distribution = self._model.policy(self.features(rows), self.mask(rows))
+        return distribution
+
+    @torch.no_grad()
+    def old_distribution(self, rows: Rows) -> Distribution:
+        policy = self._model.policy
+        if policy.head is not None:
+            return policy.head.unpack(self._old[rows])
+        was_training = policy.training
+        try:
+            inputs = (self.features(rows), self.mask(rows))
+            old: Distribution = functional_call(policy.eval(), self._old_weights, inputs)
+        finally:
+            policy.train(was_training)
+        return old
+
+    def batch(
+        self, rows: Rows, targets: Targets, advantage: Tensor, policy: bool, critic: bool
+    ) -> Batch:
+        return Batch(
+            obs=self.features(rows),
+            action=self.action[rows],
+            action_mask=self.mask(rows),
+            old_log_prob=self.old_log_prob[rows],
+            old_value=targets.old_value[rows],
+            advantage=advantage,
+            value_target=targets.value_target[rows],
+            _old_distribution=lambda: self.old_distribution(rows),
+            _trains_policy=policy,
+            _trains_critic=critic,
+        )
+
+    @torch.no_grad()
+    def kl(self) -> float:
+        total = 0.0
+        for rows, new in self._sweep():
+            kl = distributions.kl(self.old_distribution(rows), new, self.action[rows])
+            total += kl.sum(dtype=torch.float64).item()
+        return total / self.size
+
+    def values(self) -> tuple[Tensor, Tensor]:
+        data, envs = self._data, self._data.valid.shape[1]
+        valid = data.valid.flatten()
+        value = torch.zeros_like(data.reward).flatten()
+        value[valid] = values_of(self._model, self._obs)
+
+        # Most next observations are the following row's, whose value is known by now.
+        follows = torch.cat([valid[envs:], torch.zeros_like(valid[:envs])])
+        for obs, next_obs in zip(data.obs, data.next_obs, strict=True):
+            same = next_obs[:-1] == obs[1:]
+            follows[:-envs] &= same.reshape(len(valid) - envs, obs[0, 0].numel()).all(1)
+        needed = valid & ~data.terminated.flatten()
+        next_value = torch.where(needed & follows, value.roll(-envs), 0)
+        others = needed & ~follows
+        next_value[others] = values_of(
+            self._model, [x.flatten(0, 1)[others] for x in data.next_obs]
+        )
+        return value.view_as(data.reward), next_value.view_as(data.reward)

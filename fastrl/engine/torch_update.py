@@ -1,0 +1,160 @@
+"""Gradient steps on torch autograd. csrc/engine/policy_gradient.cpp is the native twin."""
+
+import copy
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from fastrl.engine.batch import Batch
+from fastrl.engine.seam import Descent, Loss, Model, Targets, Totals, critic_only
+from fastrl.engine.torch_samples import Samples, running
+from fastrl.envs.transitions import Transitions
+from fastrl.nets import distributions
+
+
+def standardized(advantage: Tensor) -> Tensor:
+    """Zero for one row, and for constant rows: in float64 their mean is exact."""
+    wide = advantage.double()
+    deviation = wide.std() if len(wide) > 1 else 0.0
+    return ((wide - wide.mean()) / (deviation + 1e-8)).float()
+
+
+class TorchUpdate:
+    def __init__(self, model: Model, transitions: Transitions) -> None:
+        self._model = model
+        self._tensors = [*model.parameters(), *model.policy.buffers(), *model.critic.buffers()]
+        self._saved = [tensor.detach().clone() for tensor in self._tensors]
+        self._saved_states = [
+            {parameter: _copied(state) for parameter, state in optimizer.state.items()}
+            for optimizer in model.optimizers
+        ]
+        self.samples = Samples(model, transitions)
+
+    def values(self) -> tuple[Tensor, Tensor]:
+        return self.samples.values()
+
+    def kl(self) -> float:
+        return self.samples.kl()
+
+    def finite(self) -> bool:
+        return all(parameter.isfinite().all() for parameter in self._model.parameters())
+
+    @torch.no_grad()
+    def roll_back(self) -> None:
+        for tensor, saved in zip(self._tensors, self._saved, strict=True):
+            tensor.copy_(saved)
+        for optimizer, states in zip(self._model.optimizers, self._saved_states, strict=True):
+            optimizer.state.clear()
+            optimizer.state.update(states)
+
+    def descend(self, loss: Loss, targets: Targets, descent: Descent) -> Totals:
+        model = self._model
+        in_order = torch.arange(self.samples.size)[None]
+        order = in_order if descent.order is None else torch.from_numpy(descent.order)
+        minibatches = [x for rows in order.to(model.device) for x in rows.split(descent.batch_size)]
+        step = _Step(model, self.samples, loss, targets, descent)
+        sums = torch.zeros(5, dtype=torch.float64)
+        samples = steps = 0
+        with running(model, model.random, train=True), torch.enable_grad():
+            try:
+                for rows in minibatches:
+                    measured = step.backward(rows).cpu()
+                    sums += measured
+                    samples += len(rows)
+                    if descent.stop_kl and measured[4] > descent.stop_kl * len(rows):
+                        break
+                    step.apply(rows)
+                    steps += 1
+            finally:
+                step.clear()
+        policy_loss, value_loss, entropy, clipped = sums[:4].tolist()
+        stopped = steps < len(minibatches)
+        return Totals(policy_loss, value_loss, entropy, clipped, samples, steps, stopped)
+
+
+def _copied(state: dict[str, object]) -> dict[str, object]:
+    return {k: v.clone() if isinstance(v, Tensor) else copy.deepcopy(v) for k, v in state.items()}
+
+
+class _Step:
+    """One minibatch at a time: its gradient, accumulated over chunks, then the optimizers."""
+
+    def __init__(
+        self, model: Model, samples: Samples, loss: Loss, targets: Targets, descent: Descent
+    ) -> None:
+        self._model, self._samples, self._loss = model, samples, loss
+        self._targets, self._descent = targets, descent
+        objective = loss._objective()
+        self._clip_range = objective.clip_range if objective.surrogate == "clipped" else None
+        self._all = model.parameters()
+        trained = list(model.policy.parameters()) if descent.policy else []
+        trained += critic_only(model.policy, model.critic) if descent.critic else []
+        self._trained = [parameter for parameter in trained if parameter.requires_grad]
+
+    def clear(self) -> None:
+        for parameter in self._all:
+            parameter.grad = None
+
+    def backward(self, rows: Tensor) -> Tensor:
+        """Returns sums over the rows: policy loss, value loss, entropy, clipped ratios, KL."""
+        self.clear()
+        descent, size = self._descent, self._model.chunk_size
+        advantage = self._targets.advantage[rows]
+        advantage = standardized(advantage) if descent.normalize_batch else advantage
+        measured = []
+        self._value = 0.0
+        for chunk, part in zip(rows.split(size), advantage.split(size), strict=True):
+            batch = self._samples.batch(chunk, self._targets, part, descent.policy, descent.critic)
+            loss = self._loss.loss(batch)
+            if not isinstance(loss, Tensor) or loss.numel() != 1:
+                raise ValueError("loss(batch) must return one number, as a tensor")
+            share = loss if len(chunk) == len(rows) else loss * (len(chunk) / len(rows))
+            if self._trained and share.requires_grad:
+                share.backward(inputs=self._trained)
+            elif self._trained:
+                raise ValueError("the loss has no gradient: is a part of it detached?")
+            self._value += share.item()
+            measured.append(self._measure(batch) * len(chunk))
+        return measured[0] if len(measured) == 1 else torch.stack(measured).sum(0)
+
+    @torch.no_grad()
+    def _measure(self, batch: Batch) -> Tensor:
+        terms = batch._terms or self._loss._terms(batch)
+        zero = batch.advantage.new_zeros(())
+        clipped = kl = zero
+        if terms.distribution is not None and self._clip_range is not None:
+            ratio = (terms.distribution.log_prob(batch.action) - batch.old_log_prob).exp()
+            clipped = ((ratio - 1).abs() > self._clip_range).float().mean()
+        if terms.distribution is not None and self._descent.stop_kl:
+            kl = distributions.kl(batch.old_distribution, terms.distribution, batch.action).mean()
+        means = (terms.policy_loss, terms.value_loss, terms.entropy, clipped, kl)
+        return torch.stack([zero if mean is None else mean for mean in means])
+
+    def apply(self, rows: Tensor) -> None:
+        for optimizer in self._model.optimizers:
+            if not self._clip(optimizer):
+                continue
+            if isinstance(optimizer, torch.optim.LBFGS):
+                optimizer.step(partial(self._again, optimizer, rows))
+            else:
+                optimizer.step()
+
+    def _again(self, optimizer: torch.optim.Optimizer, rows: Tensor) -> float:
+        self.backward(rows)
+        self._clip(optimizer)
+        return self._value
+
+    def _clip(self, optimizer: torch.optim.Optimizer) -> bool:
+        """Clips the norm of the optimizer's gradients. False where it has none."""
+        parameters = [p for group in optimizer.param_groups for p in group["params"]]
+        gradients = [p.grad for p in parameters if p.grad is not None]
+        if not gradients:
+            return False
+        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
+        norm = nn.utils.get_total_norm(dense, foreach=True).item()
+        if not norm < float("inf"):
+            raise FloatingPointError("the gradient is not finite")
+        if 0 < self._descent.max_grad_norm < norm + 1e-6:
+            torch._foreach_mul_(gradients, self._descent.max_grad_norm / (norm + 1e-6))
+        return True

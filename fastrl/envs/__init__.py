@@ -1,0 +1,1 @@
+"""Private. Making environments, stepping them, and the rollouts that result."""

@@ -1,0 +1,134 @@
+"""The record of some steps of some environments."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fastrl._arguments import suggestion
+from fastrl.ops.arrays import as_tensor
+from fastrl.spaces.actions import side_by_side
+from fastrl.spaces.leaves import as_array
+
+_REQUIRED = ("obs", "action", "reward", "next_obs", "terminated")
+_OPTIONAL = ("truncated", "valid", "action_mask", "log_prob")
+
+
+@dataclass(eq=False)
+class Rollout:
+    """Tensors of shape [T, N, ...]: T steps of N environments. Arrays and lists are converted.
+
+    Attributes:
+        obs, next_obs: raw observations; a dict or tuple of tensors for such a space. Where an
+            episode ends, `next_obs` is its final observation.
+        action: the action as drawn, before any bounding or scaling.
+        reward: as the environment gave it.
+        terminated, truncated: how the step ended its episode, if it did.
+        valid: false on rows that are no transition, which nothing learns from.
+        action_mask: true at the allowed choices.
+        log_prob: of `action` when it was drawn. Without it, the policy at the start of the
+            update stands in.
+    """
+
+    obs: Any
+    action: Tensor
+    reward: Tensor
+    next_obs: Any
+    terminated: Tensor
+    truncated: Tensor
+    valid: Tensor = None  # type: ignore[assignment]  # all true, once constructed
+    action_mask: Tensor | None = None
+    log_prob: Tensor | None = None
+    # The episodes that were under way at the first step; see core.follow_episodes.
+    _progress: NDArray[np.float64] | None = field(default=None, repr=False, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if self.valid is None:
+            self.valid = torch.ones_like(as_tensor("reward", self.reward), dtype=torch.bool)
+        for name in _REQUIRED + _OPTIONAL:
+            value = getattr(self, name)
+            if value is not None and not isinstance(value, Tensor):
+                nested = name in ("obs", "next_obs")
+                setattr(self, name, _tensors(name, value) if nested else as_tensor(name, value))
+
+    def to(self, device: torch.device | str) -> "Rollout":
+        """The same rollout on another device."""
+        moved = {
+            name: _map(lambda tensor: tensor.to(device), value)
+            for name in _REQUIRED + _OPTIONAL
+            if (value := getattr(self, name)) is not None
+        }
+        return Rollout(**moved, _progress=self._progress)
+
+    @classmethod
+    def from_episodes(cls, episodes: Iterable[Sequence[Mapping[str, Any]]]) -> "Rollout":
+        """Joins episodes, each a list of transitions, into [T, 1, ...]. They are left unchanged.
+
+        A transition is a dict with this class's field names; `truncated` and those after it may
+        be left out. An episode whose last transition has neither flag counts as truncated.
+        """
+        rows = [row for number, episode in enumerate(episodes) for row in _rows(number, episode)]
+        if not rows:
+            raise ValueError("from_episodes needs at least one transition")
+        fields = {}
+        for name in _REQUIRED + _OPTIONAL:
+            values = [row[name] for row in rows if name in row]
+            if 0 < len(values) < len(rows):
+                raise ValueError(f"some transitions have {name!r} and others don't")
+            if name == "action_mask":
+                values = [side_by_side(mask) for mask in values]
+            if values:
+                fields[name] = _stacked(name, values, nested=name in ("obs", "next_obs"))
+        return cls(**fields, _progress=np.zeros((1, 3)))
+
+
+def _rows(number: int, episode: Sequence[Mapping[str, Any]]) -> list[dict[str, Any]]:
+    if not isinstance(episode, Sequence) or not all(isinstance(t, Mapping) for t in episode):
+        raise TypeError(f"episode {number} must be a list of dicts, one a transition")
+    rows = []
+    for step, transition in enumerate(episode):
+        where = f"episode {number}, step {step}"
+        for key in transition.keys() - {*_REQUIRED, *_OPTIONAL}:
+            raise ValueError(
+                f"{where}: unknown key {key!r}; {suggestion(key, _REQUIRED + _OPTIONAL)}"
+            )
+        given = {key: value for key, value in transition.items() if value is not None}
+        for key in _REQUIRED:
+            if key not in given:
+                raise ValueError(f"{where} has no {key!r}")
+        rows.append({"truncated": False, "valid": True, **given})
+    real = [row for row in rows if row["valid"]]
+    if real and not real[-1]["terminated"]:
+        real[-1]["truncated"] = True
+    return rows
+
+
+def _stacked(name: str, values: list[Any], nested: bool) -> Any:
+    first = values[0]
+    if nested and isinstance(first, Mapping | tuple):
+        keys = list(first) if isinstance(first, Mapping) else range(len(first))
+        try:
+            parts = {k: _stacked(f"{name}[{k!r}]", [v[k] for v in values], True) for k in keys}
+        except LookupError as error:
+            raise ValueError(f"{name} lacks the part {error} in some transitions") from None
+        return parts if isinstance(first, Mapping) else tuple(parts.values())
+    arrays = [as_array(name, value) for value in values]
+    if len(shapes := {array.shape for array in arrays}) > 1:
+        raise ValueError(f"{name} has different shapes in different transitions: {sorted(shapes)}")
+    return np.stack(arrays)[:, None]
+
+
+def _tensors(name: str, obs: Any) -> Any:
+    return _map(lambda part: as_tensor(name, part), obs)
+
+
+def _map(function: Callable[[Any], Tensor], obs: Any) -> Any:
+    if isinstance(obs, Mapping):
+        return {key: _map(function, part) for key, part in obs.items()}
+    if isinstance(obs, tuple):
+        return tuple(_map(function, part) for part in obs)
+    return function(obs)

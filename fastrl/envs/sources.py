@@ -1,0 +1,96 @@
+"""From what a user names as a source to live environments."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import gymnasium as gym
+from gymnasium import Env, Space
+from gymnasium.vector import VectorEnv
+
+from fastrl.spaces.stored import interchangeable
+
+EnvSource: TypeAlias = str | Env[Any, Any] | VectorEnv | Callable[..., Env[Any, Any] | VectorEnv]
+Spaces: TypeAlias = tuple[Space[Any], Space[Any]]  # of observations, and of actions
+Source: TypeAlias = EnvSource | Spaces
+
+
+@dataclass
+class Environments:
+    live: list[Env[Any, Any]] | VectorEnv
+    owned: bool  # made by fastrl, which therefore closes them
+
+    def __len__(self) -> int:
+        return len(self.live) if isinstance(self.live, list) else self.live.num_envs
+
+    @property
+    def spaces(self) -> Spaces:
+        """Of one environment."""
+        if isinstance(self.live, list):
+            return self.live[0].observation_space, self.live[0].action_space
+        return self.live.single_observation_space, self.live.single_action_space
+
+    @property
+    def parts(self) -> list[Any]:
+        return self.live if isinstance(self.live, list) else [self.live]
+
+    def close(self) -> None:
+        for env in self.parts if self.owned else ():
+            env.close()
+
+
+def require_spaces(found: Spaces, wanted: Spaces) -> None:
+    """An observation's bounds may differ, since nothing is computed from them."""
+    for name, theirs, mine in zip(("observation", "action"), found, wanted, strict=True):
+        if not interchangeable(mine, theirs, bounds=name == "action"):
+            raise ValueError(
+                f"the environment's {name} space is {theirs!r}, but the agent's is {mine!r}"
+            )
+
+
+def open_environments(source: object, count: int, env_kwargs: Mapping[str, Any]) -> Environments:
+    """`count` environments from an id or a factory; an Env or a VectorEnv brings its own number."""
+    if isinstance(source, Env | VectorEnv):
+        if env_kwargs:
+            raise ValueError("env_kwargs go to an id or a factory, not to a finished environment")
+        return Environments(source if isinstance(source, VectorEnv) else [source], owned=False)
+    factory = _factory(source) if isinstance(source, str) else source
+    if not callable(factory):
+        raise TypeError(
+            "the source must be a gymnasium id, an Env, a VectorEnv or a function that makes one, "
+            f"got {type(source).__name__}"
+        )
+    envs: list[Env[Any, Any]] = []
+    while len(envs) < count:
+        env = factory(**env_kwargs)
+        if isinstance(env, VectorEnv) and not envs:
+            return Environments(env, owned=True)
+        if not isinstance(env, Env):
+            raise TypeError(f"the factory must return a gymnasium Env, got {type(env).__name__}")
+        if envs and env.unwrapped is envs[-1].unwrapped:
+            raise ValueError("the factory must make a new environment on each call")
+        envs.append(env)
+        require_spaces((env.observation_space, env.action_space), Environments(envs, True).spaces)
+    return Environments(envs, owned=True)
+
+
+def _factory(name: str) -> Any:
+    module_name, colon, env_id = name.rpartition(":")
+    if colon:
+        try:
+            module = importlib.import_module(module_name)
+        except ModuleNotFoundError as error:
+            raise ValueError(f"can't import the module of {name!r}: {error}") from None
+        if env_id not in gym.registry and hasattr(module, env_id):
+            return getattr(module, env_id)
+
+    def make(**env_kwargs: Any) -> Env[Any, Any]:
+        try:
+            return gym.make(env_id, **env_kwargs)
+        except gym.error.DependencyNotInstalled as error:
+            raise ImportError(f"{name} needs another package: {error}") from None
+        except gym.error.Error as error:
+            raise ValueError(f"unknown environment {name!r}: {error}") from None
+
+    return make

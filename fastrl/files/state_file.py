@@ -1,0 +1,124 @@
+"""A tree of tensors and plain values in one safetensors file. docs/formats.md describes it."""
+
+import hashlib
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor
+
+from fastrl._extension import __version__
+from fastrl.files.atomic import replacing
+
+FORMAT_VERSION = 1
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+def write_state(path: PathLike, kind: str, state: Mapping[str, Any]) -> None:
+    tensors: dict[str, Tensor] = {}
+    packed = _pack(state, "", tensors, set())
+    header = {"format": FORMAT_VERSION, "kind": kind, "written_by": __version__, "state": packed}
+    text = json.dumps(header, allow_nan=False)
+    with replacing(Path(path)) as draft:
+        try:
+            save_file(tensors, draft, {"fastrl": text, "sha256": _checksum(text, tensors)})
+        except SafetensorError as error:
+            raise OSError(f"can't write {path}: {error}") from None
+
+
+def read_state(path: PathLike, kind: str) -> dict[str, Any]:
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"there is no file {path}")
+    try:
+        with safe_open(path, framework="pt") as file:
+            metadata = file.metadata() or {}
+            if "fastrl" not in metadata:
+                raise ValueError(f"{path} is a safetensors file, but fastrl didn't write it")
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except SafetensorError as error:
+        raise ValueError(f"{path} is damaged, or is no fastrl {kind}: {error}") from None
+    with reading(path):
+        header = json.loads(metadata["fastrl"])
+        version, found = int(header["format"]), header["kind"]
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format {version}, from a newer fastrl; this one reads up to "
+            f"{FORMAT_VERSION}"
+        )
+    if metadata.get("sha256") != _checksum(metadata["fastrl"], tensors):
+        raise ValueError(f"{path} is damaged: its checksum doesn't match its contents")
+    if found != kind:
+        raise ValueError(f"{path} holds a {found}, not a {kind}")
+    with reading(path):
+        return dict(_unpack(header["state"], tensors))
+
+
+@contextmanager
+def reading(path: PathLike) -> Iterator[None]:
+    """Blames the file for whatever goes wrong while its contents are interpreted."""
+    try:
+        yield
+    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError) as e:
+        detail = f"{e} is missing" if isinstance(e, KeyError) else " ".join(str(e).split())
+        raise ValueError(f"{path} is damaged: {detail}") from None
+
+
+def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for name in sorted(tensors):
+        tensor = tensors[name]
+        dtype = str(tensor.dtype).removeprefix("torch.")
+        digest.update(json.dumps([name, dtype, list(tensor.shape)]).encode())
+        if tensor.numel():
+            digest.update(tensor.reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _pack(value: Any, name: str, tensors: dict[str, Tensor], storages: set[int]) -> Any:
+    def inner(key: object, item: Any) -> Any:
+        return _pack(item, f"{name}.{key}" if name else str(key), tensors, storages)
+
+    if isinstance(value, Tensor):
+        tensor = value.detach().cpu().contiguous()
+        storage = tensor.untyped_storage().data_ptr()
+        while name in tensors:
+            name += "_"
+        tensors[name] = tensor.clone() if storage in storages else tensor  # safetensors won't share
+        storages.add(storage)
+        return {"$tensor": name}
+    if isinstance(value, Mapping):
+        if all(isinstance(key, str) and not key.startswith("$") for key in value):
+            return {key: inner(key, item) for key, item in value.items()}
+        return {"$items": [[key, inner(key, item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [inner(*pair) for pair in enumerate(value)]
+        return items if isinstance(value, list) else {"$tuple": items}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"$float": str(value)}
+    if value is None or isinstance(value, bool | int | float | str):
+        return value
+    raise TypeError(f"can't save {name}: a file holds no {type(value).__name__}")
+
+
+def _unpack(value: Any, tensors: Mapping[str, Tensor]) -> Any:
+    if isinstance(value, list):
+        return [_unpack(item, tensors) for item in value]
+    if not isinstance(value, dict):
+        return value
+    if "$tensor" in value:
+        return tensors[value["$tensor"]]
+    if "$items" in value:
+        return {key: _unpack(item, tensors) for key, item in value["$items"]}
+    if "$tuple" in value:
+        return tuple(_unpack(value["$tuple"], tensors))
+    if "$float" in value:
+        return float(value["$float"])
+    return {key: _unpack(item, tensors) for key, item in value.items()}

@@ -1,0 +1,1 @@
+"""Private. Networks, distributions over actions, and the observation normaliser."""

@@ -1,0 +1,87 @@
+"""The default networks."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from fastrl.spaces.leaves import image_shape
+from fastrl.spaces.observations import ObservationLayout
+
+ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
+_HIDDEN_GAIN = math.sqrt(2)
+
+
+def body(
+    layout: ObservationLayout, hidden: Sequence[int], activation: str, random: np.random.Generator
+) -> tuple[list[nn.Module], int]:
+    """All layers but the last, and how many features they give."""
+    layers: list[nn.Module] = []
+    width = layout.features
+    if layout.has_images:
+        layers.append(images := ImageFeatures(layout, random))
+        width = images.outputs
+    elif len(layout.feature_shape) > 1:
+        layers.append(nn.Flatten())
+    for size in hidden:
+        layers += [linear(width, size, _HIDDEN_GAIN, random), ACTIVATIONS[activation]()]
+        width = size
+    return layers, width
+
+
+def linear(inputs: int, outputs: int, gain: float, random: np.random.Generator) -> nn.Module:
+    return _orthogonal(nn.Linear(inputs, outputs, dtype=torch.float32), gain, random)
+
+
+def _orthogonal(
+    layer: nn.Linear | nn.Conv2d, gain: float, random: np.random.Generator
+) -> nn.Module:
+    # In NumPy and float64: torch's QR gives other bits at another number of threads.
+    rows, columns = len(layer.weight), layer.weight[0].numel()
+    q, r = np.linalg.qr(random.standard_normal((max(rows, columns), min(rows, columns))))
+    q *= gain * np.sign(np.diagonal(r))
+    weight = np.ascontiguousarray(q if rows >= columns else q.T, np.float32)
+    layer.weight = nn.Parameter(torch.from_numpy(weight).reshape(layer.weight.shape).clone())
+    layer.bias = nn.Parameter(torch.zeros(rows, dtype=torch.float32))
+    return layer
+
+
+class ImageFeatures(nn.Module):
+    """A small CNN for each image of an observation. Its other parts pass through."""
+
+    def __init__(self, layout: ObservationLayout, random: np.random.Generator) -> None:
+        super().__init__()
+        self._leaves = layout.leaves
+        self.convolutions = nn.ModuleDict()
+        self.outputs = 0
+        for k, leaf in enumerate(layout.leaves):
+            size = leaf.features
+            if leaf.kind == "image":
+                self.convolutions[str(k)], size = _cnn(*image_shape(leaf.shape)[:3], random)
+            self.outputs += size
+
+    def forward(self, obs: Tensor) -> Tensor:
+        parts = list(obs.flatten(1).split([leaf.features for leaf in self._leaves], dim=1))
+        for key, cnn in self.convolutions.items():
+            channels, height, width, last = image_shape(self._leaves[int(key)].shape)
+            pixels = parts[int(key)]
+            if last:
+                pixels = pixels.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
+            parts[int(key)] = cnn(pixels.reshape(-1, channels, height, width))
+        return torch.cat(parts, dim=1)
+
+
+def _cnn(
+    channels: int, height: int, width: int, random: np.random.Generator
+) -> tuple[nn.Module, int]:
+    # The two layers of arXiv:1312.5602; finer ones where the image is too small for those.
+    plan = [(16, 8, 4), (32, 4, 2)] if min(height, width) >= 36 else [(16, 3, 1), (32, 4, 2)]
+    layers: list[nn.Module] = []
+    for outputs, kernel, stride in plan:
+        convolution = nn.Conv2d(channels, outputs, kernel, stride, dtype=torch.float32)
+        layers += [_orthogonal(convolution, _HIDDEN_GAIN, random), nn.ReLU()]
+        channels = outputs
+        height, width = (height - kernel) // stride + 1, (width - kernel) // stride + 1
+    return nn.Sequential(*layers, nn.Flatten()), channels * height * width

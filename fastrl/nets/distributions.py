@@ -1,0 +1,136 @@
+"""Distributions over whole actions: each score is one number a row, summed over components."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch import distributions as td
+from torch.nn.functional import softplus
+
+# The log-probability of a masked choice. It is finite, so that 0·log 0 is 0.
+FORBIDDEN = -1e30
+
+
+class Categorical(td.Categorical):
+    """torch's, with a KL divergence that stays finite where a probability underflows."""
+
+    def __init__(self, logits: Tensor) -> None:
+        super().__init__(logits=logits, validate_args=False)
+
+
+class MultiCategorical(td.Distribution):
+    """Independent categorical components, whose logits lie side by side."""
+
+    def __init__(self, logits: Tensor, choices: Sequence[int]) -> None:
+        self.parts = [Categorical(part) for part in logits.split(list(choices), dim=-1)]
+        super().__init__(logits.shape[:-1], torch.Size([len(choices)]), validate_args=False)
+
+    def __repr__(self) -> str:
+        return f"MultiCategorical({self.parts})"
+
+    @property
+    def logits(self) -> Tensor:
+        return torch.cat([part.logits for part in self.parts], dim=-1)
+
+    @property
+    def mode(self) -> Tensor:
+        return torch.stack([part.mode for part in self.parts], dim=-1)
+
+    def sample(self, sample_shape: Sequence[int] = ()) -> Tensor:
+        return torch.stack([part.sample(torch.Size(sample_shape)) for part in self.parts], dim=-1)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        scores = [part.log_prob(x) for part, x in zip(self.parts, value.unbind(-1), strict=True)]
+        return torch.stack(scores).sum(0)
+
+    def entropy(self) -> Tensor:
+        return torch.stack([part.entropy() for part in self.parts]).sum(0)
+
+
+class MultiBernoulli(td.Independent[td.Bernoulli]):
+    def __init__(self, logits: Tensor) -> None:
+        super().__init__(td.Bernoulli(logits=logits, validate_args=False), 1, validate_args=False)
+
+    @property
+    def mode(self) -> Tensor:
+        return (self.base_dist.logits > 0).float()  # torch's is NaN at even odds
+
+
+class Gaussian(td.Independent[td.Normal]):
+    """Over the action as drawn. With `squashed`, `log_prob` is the density of its tanh.
+
+    The KL divergence is the same before and after tanh; the entropy is that before it.
+    """
+
+    def __init__(self, mean: Tensor, log_std: Tensor, squashed: bool) -> None:
+        super().__init__(td.Normal(mean, log_std.exp(), validate_args=False), 1, False)
+        self.log_std, self.squashed = log_std, squashed
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        log_prob: Tensor = super().log_prob(value)
+        return log_prob - tanh_log_jacobian(value).sum(-1) if self.squashed else log_prob
+
+
+def tanh_log_jacobian(x: Tensor) -> Tensor:
+    """log(1 − tanh²x), in a form that survives where tanh rounds to 1."""
+    return 2 * (math.log(2) - x - softplus(-2 * x))
+
+
+@td.register_kl(Categorical, Categorical)
+def _categorical_kl(p: td.Categorical, q: td.Categorical) -> Tensor:
+    return (p.logits.exp() * (p.logits.clamp(min=FORBIDDEN) - q.logits.clamp(min=FORBIDDEN))).sum(
+        -1
+    )
+
+
+@td.register_kl(MultiCategorical, MultiCategorical)
+def _multi_categorical_kl(p: MultiCategorical, q: MultiCategorical) -> Tensor:
+    return torch.stack(list(map(_categorical_kl, p.parts, q.parts))).sum(0)
+
+
+@td.register_kl(MultiBernoulli, MultiBernoulli)
+def _multi_bernoulli_kl(p: MultiBernoulli, q: MultiBernoulli) -> Tensor:
+    old, new = p.base_dist.logits, q.base_dist.logits
+    return (old.sigmoid() * (old - new) + (softplus(new) - softplus(old))).sum(-1)
+
+
+def entropy(distribution: td.Distribution, action: Tensor, old_log_prob: Tensor) -> Tensor:
+    """Exact where the distribution has a formula; otherwise estimated from the old draws."""
+    try:
+        return distribution.entropy()
+    except NotImplementedError:
+        log_prob = distribution.log_prob(action)
+        return -(log_prob - old_log_prob).exp() * log_prob
+
+
+def kl(old: td.Distribution, new: td.Distribution, action: Tensor) -> Tensor:
+    """KL(old ‖ new), exact where torch has a formula; otherwise estimated from the old draws."""
+    try:
+        return td.kl_divergence(old, new)
+    except NotImplementedError:
+        log_ratio = new.log_prob(action) - old.log_prob(action)
+        return log_ratio.expm1() - log_ratio
+
+
+def mode(distribution: td.Distribution) -> Tensor:
+    """The action of deterministic acting."""
+    if type(distribution) is td.Independent:
+        return mode(distribution.base_dist)
+    if isinstance(distribution, td.Bernoulli):
+        return (distribution.logits > 0).float()
+    for name in ("mode", "mean"):
+        try:
+            value: Tensor = getattr(distribution, name)
+        except NotImplementedError:
+            continue
+        if value.isfinite().all():
+            return value
+    if isinstance(distribution, td.TransformedDistribution):
+        value = mode(distribution.base_dist)
+        for transform in distribution.transforms:
+            value = transform(value)
+        return value
+    raise FloatingPointError(
+        f"the policy's {type(distribution).__name__} has no finite mode or mean"
+    )

@@ -1,0 +1,118 @@
+"""Heads turn a network's output into a distribution over actions.
+
+A built-in head draws from noise that it is given, so both engines make the same choices from the
+same stream. It can also pack a distribution into one tensor, and unpack it again.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch import distributions as td
+
+from fastrl.nets.distributions import (
+    FORBIDDEN,
+    Categorical,
+    Gaussian,
+    MultiBernoulli,
+    MultiCategorical,
+)
+from fastrl.spaces.actions import ActionLayout
+
+
+class Head(nn.Module):
+    inputs: int
+    """How many numbers the network must give for each observation."""
+
+    def forward(self, output: Tensor, action_mask: Tensor | None = None) -> td.Distribution:
+        return self.unpack(output)
+
+    def pack(self, distribution: Any) -> Tensor:
+        raise NotImplementedError
+
+    def unpack(self, parameters: Tensor) -> td.Distribution:
+        raise NotImplementedError
+
+    def draw(self, distribution: Any, noise: Tensor) -> Tensor:
+        """From [rows, components] noise: normal for a Gaussian, and otherwise uniform."""
+        raise NotImplementedError
+
+
+class CategoricalHead(Head):
+    def __init__(self, actions: ActionLayout) -> None:
+        super().__init__()
+        self.inputs, self._choices = actions.features, actions.choices
+        self._single = not actions.shape
+
+    def forward(self, output: Tensor, action_mask: Tensor | None = None) -> td.Distribution:
+        return self.unpack(masked(output, action_mask))
+
+    def pack(self, distribution: Categorical | MultiCategorical) -> Tensor:
+        return distribution.logits
+
+    def unpack(self, parameters: Tensor) -> td.Distribution:
+        if self._single:
+            return Categorical(parameters)
+        return MultiCategorical(parameters, self._choices)
+
+    def draw(self, distribution: Categorical | MultiCategorical, noise: Tensor) -> Tensor:
+        choices = []
+        for k, log_p in enumerate(distribution.logits.split(self._choices, dim=-1)):
+            p = log_p.exp()
+            # The last possible choice whose share of [0, 1) begins at or before the noise.
+            reached = (p.cumsum(-1) - p <= noise[:, k, None]) & (p > 0)
+            choices.append((reached * torch.arange(p.shape[-1], device=p.device)).amax(-1))
+        return choices[0] if self._single else torch.stack(choices, dim=-1)
+
+
+class BernoulliHead(Head):
+    def __init__(self, actions: ActionLayout) -> None:
+        super().__init__()
+        self.inputs = actions.size
+
+    def pack(self, distribution: MultiBernoulli) -> Tensor:
+        return distribution.base_dist.logits
+
+    def unpack(self, parameters: Tensor) -> td.Distribution:
+        return MultiBernoulli(parameters)
+
+    def draw(self, distribution: MultiBernoulli, noise: Tensor) -> Tensor:
+        return (noise < distribution.base_dist.logits.sigmoid()).float()
+
+
+class GaussianHead(Head):
+    """The network gives the means and then, if that depends on the state, log(σ / initial σ)."""
+
+    def __init__(self, actions: ActionLayout, initial_std: float, state_dependent: bool) -> None:
+        super().__init__()
+        self.inputs = actions.size * (2 if state_dependent else 1)
+        self.squashed, self.log_initial_std = actions.squashed, math.log(initial_std)
+        fixed = torch.full((actions.size,), self.log_initial_std, dtype=torch.float32)
+        self.log_std = None if state_dependent else nn.Parameter(fixed)
+
+    def forward(self, output: Tensor, action_mask: Tensor | None = None) -> td.Distribution:
+        if self.log_std is not None:
+            return Gaussian(output, self.log_std.expand_as(output), self.squashed)
+        mean, change = output.chunk(2, dim=-1)
+        return Gaussian(mean, change.clamp(-20, 2) + self.log_initial_std, self.squashed)
+
+    def pack(self, distribution: Gaussian) -> Tensor:
+        return torch.cat([distribution.mean, distribution.log_std], dim=-1)
+
+    def unpack(self, parameters: Tensor) -> td.Distribution:
+        mean, log_std = parameters.chunk(2, dim=-1)
+        return Gaussian(mean, log_std, self.squashed)
+
+    def draw(self, distribution: Gaussian, noise: Tensor) -> Tensor:
+        return distribution.base_dist.loc + distribution.base_dist.scale * noise
+
+
+def masked(logits: Tensor, action_mask: Tensor | None) -> Tensor:
+    return logits if action_mask is None else torch.where(action_mask.bool(), logits, FORBIDDEN)
+
+
+def head_for(actions: ActionLayout, initial_std: float, state_dependent_std: bool) -> Head:
+    if actions.family == "gaussian":
+        return GaussianHead(actions, initial_std, state_dependent_std)
+    return CategoricalHead(actions) if actions.family == "categorical" else BernoulliHead(actions)

@@ -1,0 +1,85 @@
+"""From raw observations to what the networks see."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from fastrl._extension import core
+from fastrl.spaces.observations import ObservationLayout
+
+_EPSILON = 1e-8
+
+
+class ObservationNormalizer(nn.Module):
+    """Standardises Box values, scales images to [0, 1], and makes discrete values one-hot.
+
+    The parts of a Dict or Tuple are flattened and joined, a Dict's in the order of its sorted keys.
+
+    Attributes:
+        mean, variance, count: running statistics of the Box values, in float64.
+        frozen: set it to stop the statistics from moving.
+    """
+
+    mean: Tensor
+    variance: Tensor
+    count: Tensor
+
+    def __init__(self, layout: ObservationLayout, enabled: bool, clip: float | None) -> None:
+        super().__init__()
+        self._layout, self._clip = layout, clip
+        self._tracked = [k for k, leaf in enumerate(layout.leaves) if leaf.kind == "continuous"]
+        self._tracked = self._tracked if enabled else []
+        self._sizes = [layout.leaves[k].size for k in self._tracked]
+        self.frozen = False
+        self.register_buffer("mean", torch.zeros(sum(self._sizes), dtype=torch.float64))
+        self.register_buffer("variance", torch.ones(sum(self._sizes), dtype=torch.float64))
+        self.register_buffer("count", torch.zeros((), dtype=torch.float64))
+
+    def forward(self, obs: Any) -> Tensor:
+        """Raw observations, with any batch axes, as the input of the policy and the critic."""
+        tables, batch = self._layout.one_or_many(obs)
+        features = self._encode([torch.from_numpy(x).to(self.mean.device) for x in tables])
+        return features.reshape(*batch, *self._layout.feature_shape)
+
+    def _encode(self, parts: Sequence[Tensor]) -> Tensor:
+        """From one [rows, ...] tensor a leaf."""
+        columns, first = [], 0
+        for leaf, part in zip(self._layout.leaves, parts, strict=True):
+            x = part.reshape(len(part), leaf.size)
+            if leaf.kind == "one_hot":
+                values = zip(x.long().unbind(1), leaf.start, leaf.choices, strict=True)
+                x = torch.cat([nn.functional.one_hot(v - low, n) for v, low, n in values], 1)
+            elif leaf.kind == "image":
+                x = x.float() / 255
+            elif leaf.kind == "continuous" and self._tracked:
+                span = slice(first, first := first + leaf.size)
+                x = (x - self.mean[span]) * (self.variance[span] + _EPSILON).rsqrt()
+                x = x if self._clip is None else x.clamp(-self._clip, self._clip)
+            columns.append(x.float())
+        features = columns[0] if len(columns) == 1 else torch.cat(columns, 1)
+        return features.reshape(len(features), *self._layout.feature_shape)
+
+    def _describe(self) -> core.Encoder:
+        leaves = [
+            (leaf.size, k in self._tracked, leaf.start, leaf.choices)
+            for k, leaf in enumerate(self._layout.leaves)
+        ]
+        statistics = (self.mean, self.variance) if self._tracked else (None, None)
+        return core.Encoder(leaves, *statistics, self._clip or math.inf)
+
+    def _wants_priming(self) -> bool:
+        return bool(self._tracked) and not self.frozen and self.count.item() == 0
+
+    def _absorb(self, parts: Sequence[Tensor], valid: Tensor) -> None:
+        """Takes in the valid rows of leaves that are on the CPU."""
+        if self.frozen or not self._tracked:
+            return
+        state = (self.count, self.mean, self.variance)
+        host = state if state[0].is_cpu else tuple(tensor.cpu() for tensor in state)
+        core.absorb([parts[k] for k in self._tracked], self._sizes, valid, *host)
+        if host is not state:
+            for tensor, updated in zip(state, host, strict=True):
+                tensor.copy_(updated)

@@ -1,0 +1,176 @@
+"""The general path of the scans: it checks and converts, then runs the kernel or the definition."""
+
+import math
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from fastrl._arguments import integer, number
+from fastrl._extension import core
+from fastrl.ops import scan_definitions as definitions
+from fastrl.ops.arrays import Operands, plain, traced, working_dtype
+
+RETURNS, GAE, VTRACE, N_STEP = 1, 2, 3, 4  # csrc/cpu/scan.h: ScanKind
+
+_NAMES = {RETURNS: "discounted_returns", GAE: "gae", VTRACE: "vtrace", N_STEP: "n_step_returns"}
+_REQUIRED = {
+    RETURNS: ("reward", "terminated"),
+    GAE: ("reward", "value", "next_value", "terminated"),
+    VTRACE: ("reward", "value", "next_value", "log_ratio", "terminated"),
+    N_STEP: ("reward", "next_value", "terminated"),
+}
+_FLOATS = ("reward", "value", "next_value", "log_ratio")
+_FLAGS = ("terminated", "truncated")
+
+
+def general_scan(kind: int, *arguments: Any) -> Any:
+    """Takes the arguments of `core.scan`."""
+    *arrays, gamma, gae_lambda, rho_max, c_max, n, time_axis, out = arguments
+    name = _NAMES[kind]
+    given = dict(zip(_FLOATS + _FLAGS, arrays, strict=True))
+    for required in _REQUIRED[kind]:
+        if given[required] is None:
+            raise TypeError(f"{name}: {required} must be an array, got None")
+    if not isinstance(gamma, Tensor | list | tuple) and np.ndim(gamma) == 0:
+        gamma = number(f"{name}: gamma", _item(gamma), 0, 1, ends="[]")
+    else:
+        given["gamma"] = gamma
+    gae_lambda = number(f"{name}: gae_lambda", gae_lambda, 0, 1, ends="[]")
+    rho_max = number(f"{name}: rho_max", rho_max, 0, math.inf, ends="[]")
+    c_max = number(f"{name}: c_max", c_max, 0, math.inf, ends="[]")
+    n = integer(f"{name}: n", n, 1)
+
+    operands = Operands(name, given)
+    shape = operands.tensors["reward"].shape
+    if not shape:
+        raise ValueError(f"{name}: reward needs a time axis, got a scalar")
+    axis = integer(f"{name}: time_axis", time_axis, -len(shape), len(shape) - 1) % len(shape)
+    dtype = operands.result_dtype(_FLOATS)
+    x = _converted(operands, axis, working_dtype(dtype))
+    _check_next_value(name, x, shape, needs_all=kind == N_STEP and n < shape[axis])
+
+    ready = (*map(x.get, _FLOATS + _FLAGS), x.get("gamma", gamma), gae_lambda, rho_max, c_max)
+    n = min(n, max(shape[axis], 1))
+    results = None if traced() else core.scan(kind, *ready, n, axis, None)
+    if results is None:
+        results = _by_definition(kind, x, gamma, gae_lambda, rho_max, c_max, n, axis)
+    paired = kind in (GAE, VTRACE)
+    results = results if paired else (results,)
+    if out is not None:
+        _write(operands, results, out if paired else (out,))
+        return tuple(out) if paired else out
+    results = tuple(operands.result(result.to(dtype)) for result in results)
+    return results if paired else results[0]
+
+
+def _item(value: Any) -> Any:
+    return value.item() if isinstance(value, np.ndarray) else value
+
+
+def _converted(operands: Operands, axis: int, dtype: torch.dtype) -> dict[str, Tensor]:
+    shape = operands.tensors["reward"].shape
+    one_step = shape[:axis] + shape[axis + 1 :]
+    converted = {}
+    for name, tensor in operands.tensors.items():
+        allowed = f"reward's shape {list(shape)}"
+        if name == "gamma":
+            allowed += f" or [{shape[axis]}]"
+            if tensor.shape in ((), (shape[axis],)):
+                tensor = tensor.reshape(-1, *[1] * (len(shape) - axis - 1)).expand(shape)
+        if name == "next_value":
+            allowed += f" or one step's, {list(one_step)}"
+        if tensor.shape != shape and (name != "next_value" or tensor.shape != one_step):
+            raise ValueError(
+                f"{operands.operation}: {name} must have {allowed}, got {list(tensor.shape)}"
+            )
+        is_flag = name in _FLAGS
+        converted[name] = _flag(operands, name, tensor) if is_flag else plain(tensor, dtype)
+    return converted
+
+
+def _flag(operands: Operands, name: str, tensor: Tensor) -> Tensor:
+    flag = plain(tensor, torch.bool)
+    # Reading values would stall another device, and can't be traced.
+    readable = not traced() and tensor.is_cpu and not definitions.transformed()
+    if tensor.dtype != torch.bool and readable and not torch.equal(flag.to(tensor.dtype), tensor):
+        raise ValueError(f"{operands.operation}: {name} must hold only booleans, or 0 and 1")
+    return flag
+
+
+def _check_next_value(name: str, x: dict[str, Tensor], shape: torch.Size, needs_all: bool) -> None:
+    if "next_value" in x and x["next_value"].shape == shape:
+        return
+    if "truncated" in x or needs_all:
+        cause = "a truncated episode" if "truncated" in x else "a window shorter than the input"
+        raise ValueError(
+            f"{name}: {cause} is bootstrapped where it ends, so next_value must have reward's "
+            f"shape {list(shape)}"
+        )
+
+
+def _by_definition(
+    kind: int,
+    x: dict[str, Tensor],
+    gamma: Any,
+    gae_lambda: float,
+    rho_max: float,
+    c_max: float,
+    n: int,
+    axis: int,
+) -> Any:
+    full = x["reward"].dim()
+    x = {name: t.movedim(axis, 0) if t.dim() == full else t for name, t in x.items()}
+    reward = x["reward"]
+    next_value = x.get("next_value", reward.new_zeros(reward.shape[1:]))
+    if next_value.dim() < full:
+        earlier = x.get("value", torch.zeros_like(reward))[1:]
+        next_value = torch.cat([earlier, next_value[None]])[: len(reward)]
+    discount = torch.full_like(reward, float(gamma)) if isinstance(gamma, Real) else x["gamma"]
+    steps = definitions.steps(reward, next_value, x["terminated"], x.get("truncated"), discount)
+    if kind == RETURNS:
+        return definitions.discounted_returns(steps).movedim(0, axis)
+    if kind == N_STEP:
+        return definitions.n_step_returns(steps, n).movedim(0, axis)
+    if kind == GAE:
+        pair = definitions.gae(steps, x["value"], gae_lambda)
+    else:
+        pair = definitions.vtrace(steps, x["value"], x["log_ratio"], gae_lambda, rho_max, c_max)
+    return pair[0].movedim(0, axis), pair[1].movedim(0, axis)
+
+
+def _write(operands: Operands, results: tuple[Tensor, ...], out: Any) -> None:
+    name, first = operands.operation, results[0]
+    if not isinstance(out, tuple | list) or len(out) != len(results):
+        raise TypeError(f"{name}: out must be a pair of arrays, for advantage and value_target")
+    if first.requires_grad:
+        raise ValueError(f"{name}: out can't be used where an input requires a gradient")
+    for target in out:
+        if not isinstance(target, Tensor if operands.returns_tensors else np.ndarray):
+            kind = "a tensor" if operands.returns_tensors else "a NumPy array"
+            raise TypeError(f"{name}: out must be {kind}, like the inputs")
+        if tuple(target.shape) != first.shape:
+            raise ValueError(
+                f"{name}: out must have shape {list(first.shape)}, got {list(target.shape)}"
+            )
+        is_tensor = isinstance(target, Tensor)
+        if not (target.is_floating_point() if is_tensor else target.dtype.kind == "f"):
+            raise TypeError(f"{name}: out must be floating point, got {target.dtype}")
+        if is_tensor and target.device != first.device:
+            raise ValueError(f"{name}: out is on {target.device}, reward on {first.device}")
+        if not is_tensor and not target.flags.writeable:
+            raise ValueError(f"{name}: out is read-only")
+    if len(out) == 2 and _overlap(out[0], out[1]):
+        raise ValueError(f"{name}: the two arrays of out share memory")
+    for target, result in zip(out, results, strict=True):
+        target[...] = operands.result(result)
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if isinstance(a, np.ndarray):
+        return bool(np.shares_memory(a, b))
+    if traced() or not a.is_cpu or a.dtype == torch.bfloat16 or b.dtype == torch.bfloat16:
+        return a is b
+    return bool(np.shares_memory(a.detach().numpy(), b.detach().numpy()))

@@ -1,0 +1,121 @@
+"""Scoring an agent, or any function from observation to action, on whole episodes."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias
+
+import numpy as np
+from gymnasium import Env
+from gymnasium.vector import VectorEnv
+from numpy.typing import NDArray
+
+from fastrl._arguments import integer
+from fastrl.envs.collector import Collector
+from fastrl.envs.sources import EnvSource, open_environments, require_spaces
+from fastrl.envs.steppers import VectorStepper, pick
+
+
+class Acts(Protocol):
+    def act(self, obs: Any, *, action_mask: Any = None) -> Any: ...
+
+
+_Act: TypeAlias = Callable[[Any, Any], Any]  # from an observation and its mask
+_Episode: TypeAlias = tuple[float, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """The return and the length of each episode."""
+
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+
+    @property
+    def mean(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def std(self) -> float:
+        return float(self.returns.std())
+
+    def __repr__(self) -> str:
+        return f"Evaluation(mean={self.mean:.6g}, std={self.std:.4g}, episodes={len(self.returns)})"
+
+
+def evaluate(
+    actor: Acts | Callable[[Any], Any],
+    source: EnvSource,
+    *,
+    episodes: int = 10,
+    seed: int = 0,
+    reset_options: Mapping[str, Any] | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> Evaluation:
+    """Runs `episodes` whole episodes. An agent acts deterministically.
+
+    Each episode is reset with a seed of its own, so one `seed` gives every actor the same
+    episodes, and short ones aren't favoured in a VectorEnv. An id means gymnasium's environment.
+    """
+    episodes, seed = integer("episodes", episodes, 1), integer("seed", seed, 0)
+    act = _as_function(actor)
+    options = None if reset_options is None else dict(reset_options)
+    # Hashed, so that neighbouring seeds share no episode.
+    first = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1)
+    envs = open_environments(source, 1, env_kwargs or {})
+    try:
+        if hasattr(actor, "observation_space") and hasattr(actor, "action_space"):
+            require_spaces(envs.spaces, (actor.observation_space, actor.action_space))
+        Collector.take_over(envs)
+        results: list[_Episode] = []
+        while (done := len(results)) < episodes:
+            if isinstance(envs.live, list):
+                results.append(_episode(act, envs.live[0], first + done, options))
+            else:
+                results += _episodes(act, envs.live, first + done, options, episodes - done)
+    finally:
+        envs.close()
+    for number, (total, length) in enumerate(results):
+        if not math.isfinite(total):
+            raise ValueError(f"the reward at step {length - 1} of episode {number} is {total}")
+    returns, lengths = zip(*results, strict=True)
+    return Evaluation(np.array(returns, np.float64), np.array(lengths, np.int64))
+
+
+def _as_function(actor: Any) -> _Act:
+    if hasattr(actor, "act"):
+        return lambda obs, mask: (
+            actor.act(obs) if mask is None else actor.act(obs, action_mask=mask)
+        )
+    if not callable(actor):
+        raise TypeError(f"actor must be an agent or a function, got {type(actor).__name__}")
+    return lambda obs, _: actor(obs)
+
+
+def _episode(act: _Act, env: Env[Any, Any], seed: int, options: dict[str, Any] | None) -> _Episode:
+    obs, info = env.reset(seed=seed, options=options and dict(options))
+    total, length, ended = 0.0, 0, False
+    while not ended and math.isfinite(total):
+        obs, reward, terminated, truncated, info = env.step(act(obs, info.get("action_mask")))
+        total += reward.item() if hasattr(reward, "item") else float(reward)
+        length, ended = length + 1, bool(terminated or truncated)
+    return total, length
+
+
+def _episodes(
+    act: _Act, env: VectorEnv, seed: int, options: dict[str, Any] | None, wanted: int
+) -> list[_Episode]:
+    """The first episode of each environment after a reset. Later ones only keep them in step."""
+    stepper = VectorStepper(env)
+    obs, masks = stepper.reset(seed, options and dict(options))
+    totals, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, np.int64)
+    counting = np.arange(env.num_envs) < wanted
+    while counting.any():
+        step = stepper.step(
+            np.stack([act(pick(obs, i), masks.get(i)) for i in range(env.num_envs)])
+        )
+        totals[counting] += step.reward[counting]
+        lengths[counting] += 1
+        counting &= ~(step.terminated | step.truncated) & np.isfinite(totals)
+        obs, masks = step.obs, step.masks
+    return list(zip(totals.tolist(), lengths.tolist(), strict=True))[:wanted]

@@ -1,0 +1,74 @@
+"""The progress bar of `learn`."""
+
+import sys
+import time
+from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Protocol
+
+_REFRESH_SECONDS = 0.1
+_RECENT_EPISODES = 20
+
+
+class Step(Protocol):
+    @property
+    def steps(self) -> int: ...
+    @property
+    def episodes(self) -> int: ...
+    @property
+    def episode_return(self) -> float: ...
+
+
+def interactive() -> bool:
+    """Whether a person is likely to be watching: on a terminal, or in a notebook."""
+    return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
+
+
+class ProgressBar:
+    def __init__(self, title: str, first: int, last: int) -> None:
+        from rich import progress  # here, since it takes 50 ms to import
+        from rich.console import Console
+
+        self.display = progress.Progress(
+            progress.TextColumn("{task.description}", style="bold", markup=False),
+            progress.BarColumn(bar_width=16),
+            progress.TextColumn("{task.fields[status]}", markup=False),
+            progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+            console=Console(stderr=True),
+            auto_refresh=False,
+            redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
+        )
+        self._task = self.display.add_task(title, total=max(last - first, 1), status="")
+        self._first = self._steps = first
+        self._recent: deque[tuple[int, float]] = deque(maxlen=_RECENT_EPISODES)
+        self._started = self._shown = time.perf_counter()
+
+    def advance(self, step: Step) -> None:
+        self._steps = step.steps
+        if step.episodes:
+            self._recent.append((step.episodes, step.episode_return))
+        if time.perf_counter() - self._shown >= _REFRESH_SECONDS:
+            self.refresh()
+
+    def refresh(self) -> None:
+        self._shown = time.perf_counter()
+        done = self._steps - self._first
+        status = f"{self._steps:,} steps  {done / (self._shown - self._started):,.0f}/s"
+        episodes, total = 0, 0.0
+        for count, mean in reversed(self._recent):
+            if episodes < _RECENT_EPISODES:
+                episodes, total = episodes + count, total + count * mean
+        if episodes:
+            status += f"  return {total / episodes:,.1f}"
+        self.display.update(self._task, completed=done, status=status, refresh=True)
+
+
+@contextmanager
+def progress_bar(title: str, first: int, last: int) -> Iterator[ProgressBar]:
+    bar = ProgressBar(title, first, last)
+    with bar.display:
+        try:
+            yield bar
+        finally:
+            bar.refresh()

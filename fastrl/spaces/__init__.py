@@ -1,0 +1,1 @@
+"""Private. How gymnasium's spaces map to arrays."""

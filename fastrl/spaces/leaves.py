@@ -1,0 +1,114 @@
+"""One array of a space: how it is stored, and which values it may hold."""
+
+import math
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fastrl._extension import core
+
+Kind: TypeAlias = Literal["continuous", "image", "one_hot", "binary"]
+
+_STORED_AS_THEY_ARE = "bool uint8 int8 int16 int32 int64 float32 float64".split()  # noqa: SIM905
+_LARGEST = float(np.finfo(np.float32).max)
+FINITE = (np.array([-_LARGEST]), np.array([_LARGEST]))
+_SMALLEST_IMAGE = 8
+
+
+class Leaf:
+    """A Box, Discrete, MultiDiscrete or MultiBinary space, at `path` within an observation."""
+
+    def __init__(self, space: Space[Any], name: str, path: tuple[str | int, ...] = ()) -> None:
+        self.path = path
+        self.label = "".join(f"[{key!r}]" for key in path)
+        self.start: list[int] = []
+        self.choices: list[int] = []
+        self.bounds = FINITE
+        self.kind: Kind
+        if isinstance(space, spaces.Box):
+            self.kind = "image" if _is_image(space) else "continuous"
+        elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+            self.kind = "one_hot"
+            sizes = space.n if isinstance(space, spaces.Discrete) else space.nvec
+            self.start, self.choices = np.ravel(space.start).tolist(), np.ravel(sizes).tolist()
+            low = np.array(self.start, np.float64)
+            self.bounds = (low, low + self.choices - 1)
+        elif isinstance(space, spaces.MultiBinary):
+            self.kind, self.bounds = "binary", (np.zeros(1), np.ones(1))
+        else:
+            raise ValueError(f"unsupported space for {name}{self.label}: {space!r}")
+        self.shape: tuple[int, ...] = tuple(map(int, space.shape or ()))
+        self.size = math.prod(self.shape)
+        if self.size == 0:
+            raise ValueError(f"unsupported space for {name}{self.label}: {space!r} is empty")
+        self.features = sum(self.choices) or self.size
+        dtype = np.dtype(space.dtype)
+        if dtype.name not in _STORED_AS_THEY_ARE:
+            dtype = np.dtype(np.float32 if dtype.kind == "f" else np.int64)
+        self.store_as(dtype)
+
+    def store_as(self, dtype: np.dtype[Any]) -> None:
+        self.dtype = dtype
+        self.torch_dtype: torch.dtype = getattr(torch, dtype.name)
+
+    def conform(self, name: str, value: Any, batch: tuple[int, ...] = ()) -> NDArray[Any]:
+        """`value` in this leaf's dtype, refused unless it has shape [*batch, *shape]."""
+        name += self.label
+        array = as_array(name, value)
+        if array.shape != batch + self.shape:
+            raise ValueError(
+                f"{name} must have shape {list(batch + self.shape)}, got {list(array.shape)}"
+            )
+        if array.dtype == self.dtype:
+            return array
+        with np.errstate(invalid="ignore", over="ignore"):
+            cast = array.astype(self.dtype)
+        if self.dtype.kind != "f" and not np.array_equal(cast, array):
+            wrong = array[cast != array].flat[0]
+            raise ValueError(f"{name} holds {wrong}, which is no {self.dtype} value")
+        return cast
+
+    def fault(self, table: NDArray[Any] | Tensor, valid: Any = None) -> tuple[int, str] | None:
+        """The first valid row with a value that is not finite or not allowed, and what is wrong."""
+        index = core.first_outside(table, self.size, *self.bounds, valid)
+        if index < 0:
+            return None
+        row, column = divmod(index, self.size)
+        value = table.reshape(-1)[index].item()
+        if self.bounds is FINITE:
+            return row, f"holds {value}" + (", too large for float32" * math.isfinite(value))
+        low, high = (int(bound[column % len(bound)]) for bound in self.bounds)
+        return row, f"holds {value}, outside its space's {low} to {high}"
+
+
+def as_array(name: str, value: Any) -> NDArray[Any]:
+    if isinstance(value, Tensor):
+        value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
+    try:
+        array = np.asarray(value)
+    except (ValueError, TypeError, RuntimeError) as error:
+        raise ValueError(f"{name} is not a regular array of numbers: {error}") from None
+    if array.dtype.kind not in "biuf":
+        found = array.dtype if isinstance(value, np.ndarray) else type(value).__name__
+        raise TypeError(f"{name} must hold real numbers, got {found}")
+    return array
+
+
+def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, bool]:
+    """Channels, height and width, and whether the channels come last: the shorter end has them."""
+    if len(shape) == 2:
+        return 1, shape[0], shape[1], False
+    if shape[2] < shape[0]:
+        return shape[2], shape[0], shape[1], True
+    return shape[0], shape[1], shape[2], False
+
+
+def _is_image(space: spaces.Box) -> bool:
+    if space.dtype != np.uint8 or len(space.shape) not in (2, 3):
+        return False
+    pixels = bool(np.all(space.low == 0) and np.all(space.high == 255))
+    return pixels and min(image_shape(space.shape)[1:3]) >= _SMALLEST_IMAGE

@@ -1,0 +1,94 @@
+"""An observation as a tuple of arrays, one a leaf of its space."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from fastrl.spaces.leaves import Leaf, as_array
+
+
+class ObservationLayout:
+    """Dict keys are taken in sorted order, so the order they were given in changes nothing."""
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        self.leaves = tuple(_leaves(space, ()))
+        if not self.leaves:
+            raise ValueError(f"unsupported space for obs: {space!r} is empty")
+        self.nested = bool(self.leaves[0].path)
+        self.features = sum(leaf.features for leaf in self.leaves)
+        self.has_images = any(leaf.kind == "image" for leaf in self.leaves)
+        # What a network sees of one observation: a Box keeps its shape, all else is flat.
+        keeps_shape = isinstance(space, spaces.Box) and space.shape
+        self.feature_shape = self.leaves[0].shape if keeps_shape else (self.features,)
+
+    def split(self, name: str, obs: Any) -> tuple[Any, ...]:
+        return tuple(_split(self.space, obs, name)) if self.nested else (obs,)
+
+    def join(self, parts: Sequence[Any]) -> Any:
+        return _join(self.space, iter(parts)) if self.nested else parts[0]
+
+    def conform(self, name: str, obs: Any, batch: tuple[int, ...] = ()) -> list[NDArray[Any]]:
+        parts = zip(self.leaves, self.split(name, obs), strict=True)
+        return [leaf.conform(name, part, batch) for leaf, part in parts]
+
+    def one_or_many(self, obs: Any) -> tuple[tuple[NDArray[Any], ...], tuple[int, ...]]:
+        """Checked leaves of shape [rows, ...], and the batch shape: () for one observation."""
+        first, parts = self.leaves[0], self.split("obs", obs)
+        shape = as_array("obs" + first.label, parts[0]).shape
+        batch = shape[: max(len(shape) - len(first.shape), 0)]
+        if batch + first.shape != shape:
+            raise ValueError(
+                f"obs{first.label} must have shape {list(first.shape)}, or be a batch of those, "
+                f"got {list(shape)}"
+            )
+        tables = []
+        for leaf, part in zip(self.leaves, parts, strict=True):
+            table = np.array(leaf.conform("obs", part, batch), order="C").reshape(-1, *leaf.shape)
+            if fault := leaf.fault(table):
+                raise ValueError(
+                    f"obs{leaf.label} {fault[1]}" + f" in row {fault[0]}" * bool(batch)
+                )
+            tables.append(table)
+        return tuple(tables), batch
+
+
+def _leaves(space: Space[Any], path: tuple[str | int, ...]) -> Iterator[Leaf]:
+    if isinstance(space, spaces.Dict):
+        if not all(isinstance(key, str) for key in space):
+            raise ValueError(f"unsupported space for obs: a Dict's keys must be text in {space!r}")
+        for key in sorted(space):
+            yield from _leaves(space[key], (*path, key))
+    elif isinstance(space, spaces.Tuple):
+        for position, part in enumerate(space.spaces):
+            yield from _leaves(part, (*path, position))
+    else:
+        yield Leaf(space, "obs", path)
+
+
+def _split(space: Space[Any], obs: Any, name: str) -> Iterator[Any]:
+    if isinstance(space, spaces.Dict):
+        keys = sorted(space.spaces)
+        if not isinstance(obs, Mapping) or obs.keys() != space.spaces.keys():
+            found = f"keys {list(obs)}" if isinstance(obs, Mapping) else type(obs).__name__
+            raise ValueError(f"{name} must be a dict with keys {keys}, got {found}")
+        for key in keys:
+            yield from _split(space.spaces[key], obs[key], f"{name}[{key!r}]")
+    elif isinstance(space, spaces.Tuple):
+        if not isinstance(obs, tuple | list) or len(obs) != len(space):
+            raise ValueError(f"{name} must be a tuple of {len(space)} parts, got {obs!r:.60}")
+        for position, part in enumerate(space.spaces):
+            yield from _split(part, obs[position], f"{name}[{position}]")
+    else:
+        yield obs
+
+
+def _join(space: Space[Any], parts: Iterator[Any]) -> Any:
+    if isinstance(space, spaces.Dict):
+        return {key: _join(space[key], parts) for key in sorted(space)}
+    if isinstance(space, spaces.Tuple):
+        return tuple(_join(part, parts) for part in space.spaces)
+    return next(parts)

@@ -1,0 +1,58 @@
+"""Spaces as plain values and tensors, for files."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import Space, spaces
+
+
+def space_to_state(space: Space[Any]) -> dict[str, Any]:
+    if isinstance(space, spaces.Dict):
+        parts = [[key, space_to_state(part)] for key, part in space.items()]
+        return {"type": "Dict", "parts": parts}
+    if isinstance(space, spaces.Tuple):
+        return {"type": "Tuple", "parts": [space_to_state(part) for part in space.spaces]}
+    dtype = np.dtype(space.dtype).name
+    if isinstance(space, spaces.Box):
+        low, high = (torch.from_numpy(np.array(side)) for side in (space.low, space.high))
+        return {"type": "Box", "dtype": dtype, "low": low, "high": high}
+    if isinstance(space, spaces.Discrete):
+        return {"type": "Discrete", "dtype": dtype, "n": int(space.n), "start": int(space.start)}
+    if isinstance(space, spaces.MultiDiscrete):
+        sizes, start = space.nvec.tolist(), space.start.tolist()
+        return {"type": "MultiDiscrete", "dtype": dtype, "n": sizes, "start": start}
+    if isinstance(space, spaces.MultiBinary):
+        return {"type": "MultiBinary", "n": np.asarray(space.n).tolist()}
+    raise ValueError(f"unsupported space: {space!r}")
+
+
+def space_from_state(state: Mapping[str, Any]) -> Space[Any]:
+    match state["type"]:
+        case "Dict":
+            return spaces.Dict([(key, space_from_state(part)) for key, part in state["parts"]])
+        case "Tuple":
+            return spaces.Tuple([space_from_state(part) for part in state["parts"]])
+        case "Box":
+            low, high = state["low"].numpy().copy(), state["high"].numpy().copy()
+            return spaces.Box(low, high, low.shape, state["dtype"])
+        case "Discrete":
+            return spaces.Discrete(state["n"], start=state["start"], dtype=state["dtype"])
+        case "MultiDiscrete":
+            return spaces.MultiDiscrete(state["n"], state["dtype"], start=state["start"])
+        case "MultiBinary":
+            return spaces.MultiBinary(state["n"])
+    raise ValueError(f"unknown type of space {state['type']!r}")
+
+
+def interchangeable(a: Space[Any], b: Space[Any], *, bounds: bool) -> bool:
+    """Equal but for the order of a Dict's keys and, without `bounds`, a float Box's bounds."""
+    if isinstance(a, spaces.Dict) and isinstance(b, spaces.Dict):
+        return set(a) == set(b) and all(interchangeable(a[k], b[k], bounds=bounds) for k in a)
+    if isinstance(a, spaces.Tuple) and isinstance(b, spaces.Tuple):
+        pairs = zip(a.spaces, b.spaces, strict=False)
+        return len(a) == len(b) and all(interchangeable(x, y, bounds=bounds) for x, y in pairs)
+    if isinstance(a, spaces.Box) and isinstance(b, spaces.Box) and not bounds:
+        return a == b or (a.shape == b.shape and a.low.dtype.kind == b.low.dtype.kind == "f")
+    return a == b
