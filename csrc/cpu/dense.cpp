@@ -69,15 +69,11 @@ void gather(const float* table, Index features, const int64_t* index, Index rows
 
 void forward(const Dense& layer, const float* x, float* y, Index rows) {
   const float* bias = layer.bias;
-  product(
-      {layer.weight, layer.inputs, 1, x, kBlockRows, layer.inputs}, layer.outputs, rows,
-      [=](Index m, Index) { return bias ? splat(bias[m]) : Floats{}; },
-      [=](Index m, Index n, Floats c) { store(y + at(m, n), c); });
-  if (layer.activation == Activation::kNone) return;
-  with_unit(layer.activation, [=, outputs = layer.outputs](auto unit) {
-    for (Index m = 0; m < outputs; ++m) {
-      for (Index n = 0; n < rows; n += kLanes) store(y + at(m, n), unit.output(load(y + at(m, n))));
-    }
+  with_unit(layer.activation, [&](auto unit) {
+    product(
+        {layer.weight, layer.inputs, 1, x, kBlockRows, layer.inputs}, layer.outputs, rows,
+        [=](Index m, Index) { return bias ? splat(bias[m]) : Floats{}; },
+        [=](Index m, Index n, Floats c) { store(y + at(m, n), unit.output(c)); });
   });
 }
 
@@ -103,37 +99,62 @@ void input_gradient(const Dense& layer, const float* dy, Activation below, const
   });
 }
 
+// to[f * step] = the dot product of x with feature f of a block, or with `add` its sum with that.
+void dot_features(const float* block, Index features, const float* x, Index rows, bool add,
+                  float* to, Index step) {
+  Index f = 0;
+  for (; f + kLanes <= features; f += kLanes) {
+    const auto dot = dots<Floats>(block + at(f, 0), kBlockRows, x, padded(rows));
+    if (step == 1) {
+      store(to + f, add ? load(to + f) + dot : dot);
+      continue;
+    }
+#pragma GCC unroll 16
+    for (int i = 0; i < kLanes; ++i) to[(f + i) * step] = add ? to[(f + i) * step] + dot[i] : dot[i];
+  }
+  for (; f < features; ++f) {
+    Floats c{};
+    for (Index n = 0; n < rows; n += kLanes) c += load(block + at(f, n)) * load(x + n);
+    to[f * step] = add ? to[f * step] + sum(c) : sum(c);
+  }
+}
+
 // This product sums over rows, which lie along the lanes. Wide layers pay for turning x on its
 // side; narrow ones, and the inputs left over after whole vectors, take dot products instead.
 void weight_gradient(const Dense& layer, const float* x, const float* dy, Index rows, bool add,
-                     float* weight, float* bias, float* scratch) {
+                     float* weight, float* bias) {
   const Index inputs = layer.inputs;
   const Index outputs = layer.outputs;
-  const auto put = [add](float* to, float value) { *to = add ? *to + value : value; };
   if (bias) {
     alignas(64) float ones[kBlockRows];
     for (float& one : ones) one = 1;
-    dot_rows(dy, kBlockRows, outputs, ones, rows, [=](Index m, float dot) { put(bias + m, dot); });
+    dot_features(dy, outputs, ones, rows, add, bias, 1);
   }
-  if (outputs < 4) {
+  if (outputs < 8) {
     for (Index m = 0; m < outputs; ++m) {
-      dot_rows(x, kBlockRows, inputs, dy + at(m, 0), rows,
-               [=](Index n, float dot) { put(weight + m * inputs + n, dot); });
+      dot_features(x, inputs, dy + at(m, 0), rows, add, weight + m * inputs, 1);
     }
     return;
   }
+  // A panel of inputs at a time, so that it stays in the first-level cache.
+  constexpr Index kPanel = 64;
+  alignas(64) float scratch[kBlockRows * kBlockRows];
   const Index wide = inputs / kLanes * kLanes;
-  for (Index n = 0; n < wide; n += 4) {
-    interleave({x + at(n, 0), x + at(n + 1, 0), x + at(n + 2, 0), x + at(n + 3, 0)}, rows,
-               scratch + n, wide);
+  for (Index first = 0; first < wide; first += kPanel) {
+    const Index width = wide - first < kPanel ? wide - first : kPanel;
+    for (Index n = 0; n < width; n += 4) {
+      const float* from = x + at(first + n, 0);
+      interleave({from, from + at(1, 0), from + at(2, 0), from + at(3, 0)}, rows, scratch + n,
+                 kBlockRows);
+    }
+    float* panel = weight + first;
+    product(
+        {dy, kBlockRows, 1, scratch, kBlockRows, rows}, outputs, width,
+        [=](Index m, Index n) { return add ? load(panel + m * inputs + n) : Floats{}; },
+        [=](Index m, Index n, Floats c) { store(panel + m * inputs + n, c); });
   }
-  product(
-      {dy, kBlockRows, 1, scratch, wide, rows}, outputs, wide,
-      [=](Index m, Index n) { return add ? load(weight + m * inputs + n) : Floats{}; },
-      [=](Index m, Index n, Floats c) { store(weight + m * inputs + n, c); });
   for (Index n = wide; n < inputs; ++n) {
-    dot_rows(dy, kBlockRows, outputs, x + at(n, 0), rows,
-             [=](Index m, float dot) { put(weight + m * inputs + n, dot); });
+    dot_features(dy, outputs, x + at(n, 0), rows, add, weight + n, inputs);
   }
 }
 

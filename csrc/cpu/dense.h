@@ -41,10 +41,9 @@ struct DenseKernels {
   void (*input_gradient)(const Dense& layer, const float* dy, Activation below, const float* x,
                          float* dx, Index rows);
 
-  // Writes, or with `add` adds, the gradients of weight and bias. `scratch` is a block of
-  // layer.inputs features.
+  // Writes, or with `add` adds, the gradients of weight and bias.
   void (*weight_gradient)(const Dense& layer, const float* x, const float* dy, Index rows, bool add,
-                          float* weight, float* bias, float* scratch);
+                          float* weight, float* bias);
 };
 
 }  // namespace fastrl

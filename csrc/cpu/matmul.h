@@ -78,38 +78,37 @@ FASTRL_INLINE void transpose(Quad& a, Quad& b, Quad& c, Quad& d) {
   d = shuffle<2, 3, 6, 7>(ab_high, cd_high);
 }
 
-// The sum of each of four vectors.
-FASTRL_INLINE Quad sums(const Floats (&v)[4]) {
-  const Quad a = fold<4>(v[0]);
-  const Quad b = fold<4>(v[1]);
-  const Quad c = fold<4>(v[2]);
-  const Quad d = fold<4>(v[3]);
-  const Quad ab = shuffle<0, 4, 1, 5>(a, b) + shuffle<2, 6, 3, 7>(a, b);
-  const Quad cd = shuffle<0, 4, 1, 5>(c, d) + shuffle<2, 6, 3, 7>(c, d);
-  return shuffle<0, 1, 4, 5>(ab, cd) + shuffle<2, 3, 6, 7>(ab, cd);
+// Adds lanes that lie Span apart. In each group of 2 Span lanes, the first half of the result comes
+// from a, and the second from b.
+template <int Span, class V, int... I>
+FASTRL_INLINE V add_pairs(V a, V b, std::integer_sequence<int, I...> /*lanes*/) {
+  constexpr int kN = kWidth<V>;
+  // A blend, which is nearly free, and one true shuffle.
+  return shuffle<((I & Span) ? kN + I : I)...>(a, b) +
+         shuffle<((I & Span) ? kN + I - Span : I + Span)...>(a, b);
 }
 
-// Calls emit(m, dot product of row m of a with x), for results too narrow to fill the lanes.
-// `depth` rounds up to vectors.
-template <class Emit>
-FASTRL_INLINE void dot_rows(const float* a, Index a_row, Index rows, const float* x, Index depth,
-                            const Emit& emit) {
-  Index m = 0;
-  for (; m + 4 <= rows; m += 4) {
-    Floats c[4] = {};
-    for (Index k = 0; k < depth; k += kLanes) {
-#pragma GCC unroll 4
-      for (int i = 0; i < 4; ++i) c[i] += load(a + (m + i) * a_row + k) * load(x + k);
-    }
-    const Quad dots = sums(c);
-#pragma GCC unroll 4
-    for (int i = 0; i < 4; ++i) emit(m + i, dots[i]);
+// Lane i of the result is the sum of v[i]. Overwrites v.
+template <class V, int Span = kWidth<V> / 2>
+FASTRL_INLINE V sums(V (&v)[kWidth<V>]) {
+#pragma GCC unroll 16
+  for (int i = 0; i < Span; ++i) v[i] = add_pairs<Span>(v[i], v[i + Span], EachLane<V>{});
+  if constexpr (Span > 1) return sums<V, Span / 2>(v);
+  return v[0];
+}
+
+// The dot products of x with as many rows of a as V has lanes. Only whole vectors of `depth` count.
+template <class V>
+FASTRL_INLINE V dots(const Scalar<V>* a, Index a_row, const Scalar<V>* x, Index depth) {
+  V c[kWidth<V>];
+#pragma GCC unroll 16
+  for (int i = 0; i < kWidth<V>; ++i) c[i] = V{};
+  for (Index k = 0; k + kWidth<V> <= depth; k += kWidth<V>) {
+    const V factor = load<V>(x + k);
+#pragma GCC unroll 16
+    for (int i = 0; i < kWidth<V>; ++i) c[i] += load<V>(a + i * a_row + k) * factor;
   }
-  for (; m < rows; ++m) {
-    Floats c{};
-    for (Index k = 0; k < depth; k += kLanes) c += load(a + m * a_row + k) * load(x + k);
-    emit(m, sum(c));
-  }
+  return sums(c);
 }
 
 }  // namespace fastrl::FASTRL_LEVEL

@@ -78,13 +78,19 @@ FASTRL_INLINE V splat(Scalar<V> x) {
   return x - V{};
 }
 
-// Both give a NaN in `x` back.
+// Both give a NaN in `x` back. GCC 12 doesn't see that each is one x86 instruction.
 template <class V>
 FASTRL_INLINE V at_most(V x, V limit) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Floats>) return __builtin_ia32_minps256(limit, x);
+#endif
   return limit < x ? limit : x;
 }
 template <class V>
 FASTRL_INLINE V at_least(V x, V limit) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_same_v<V, Floats>) return __builtin_ia32_maxps256(limit, x);
+#endif
   return limit > x ? limit : x;
 }
 template <class V>
@@ -130,17 +136,19 @@ FASTRL_INLINE auto load_flags(const uint8_t* bytes) {
   }
 }
 
+template <class V, int... I>
+FASTRL_INLINE auto add_halves(V v, std::integer_sequence<int, I...> /*half*/) {
+  using Half = Vec<Scalar<V>, sizeof...(I)>;
+  return Half{v[I]...} + Half{v[I + sizeof...(I)]...};
+}
+
 // Adds the halves of v until N lanes are left.
 template <int N, class V>
 FASTRL_INLINE auto fold(V v) {
   if constexpr (kWidth<V> <= N) {
     return v;
   } else {
-    struct Halves {
-      Vec<Scalar<V>, kWidth<V> / 2> low, high;
-    };
-    const auto halves = __builtin_bit_cast(Halves, v);
-    return fold<N>(halves.low + halves.high);
+    return fold<N>(add_halves(v, std::make_integer_sequence<int, kWidth<V> / 2>{}));
   }
 }
 

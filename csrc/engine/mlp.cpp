@@ -48,7 +48,7 @@ void Mlp::backward(const float* x, const float* tape, float* dy, Index rows, con
     if (to.parameters) {
       float* bias = layer.dense.bias ? to.parameters + layer.bias_at : nullptr;
       dense.weight_gradient(layer.dense, input, dy, rows, to.add, to.parameters + layer.weight_at,
-                            bias, scratch.transposed.data());
+                            bias);
     }
     float* dx = k == 0 ? to.input : (k % 2 == 0 ? scratch.even : scratch.odd).data();
     if (dx) {

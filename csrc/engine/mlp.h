@@ -15,8 +15,8 @@ class Block : public Scratch<float> {
 
 // Working memory of a backward pass through layers of at most `width` features.
 struct BackwardScratch {
-  explicit BackwardScratch(Index width) : even(width), odd(width), transposed(width) {}
-  Block even, odd, transposed;
+  explicit BackwardScratch(Index width) : even(width), odd(width) {}
+  Block even, odd;
 };
 
 struct Layer {

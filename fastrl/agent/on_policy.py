@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from contextlib import nullcontext
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -56,7 +57,8 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
         if batch._trains_policy:
             distribution = self.policy(batch.obs, batch.action_mask)
             policy_loss = _scalar("policy_loss", self.policy_loss(distribution, batch))
-            mean_entropy = entropy(distribution, batch.action, batch.old_log_prob).mean()
+            with nullcontext() if self._objective().entropy_coef else torch.no_grad():
+                mean_entropy = entropy(distribution, batch.action, batch.old_log_prob).mean()
         if batch._trains_critic:
             value = self.critic(batch.obs).reshape(-1)
             value_loss = _scalar("value_loss", self.value_loss(value, batch))

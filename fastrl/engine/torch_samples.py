@@ -50,6 +50,10 @@ def values_of(model: Model, obs: Sequence[Tensor]) -> Tensor:
     return values
 
 
+def _take(table: Tensor, rows: Rows) -> Tensor:
+    return table[rows] if isinstance(rows, slice) else table.index_select(0, rows)  # the faster way
+
+
 class Samples:
     """The valid rows, in order. The policy as it is now becomes the old one."""
 
@@ -96,7 +100,7 @@ class Samples:
 
     def features(self, rows: Rows) -> Tensor:
         if self._features is not None:
-            return self._features[rows]
+            return _take(self._features, rows)
         return self._model.normalizer._encode([part[rows] for part in self._obs])
 
     def mask(self, rows: Rows) -> Tensor | None:
@@ -120,16 +124,16 @@ class Samples:
         return old
 
     def batch(
-        self, rows: Rows, targets: Targets, advantage: Tensor, policy: bool, critic: bool
+        self, rows: Tensor, targets: Targets, advantage: Tensor, policy: bool, critic: bool
     ) -> Batch:
         return Batch(
             obs=self.features(rows),
-            action=self.action[rows],
+            action=_take(self.action, rows),
             action_mask=self.mask(rows),
-            old_log_prob=self.old_log_prob[rows],
-            old_value=targets.old_value[rows],
+            old_log_prob=_take(self.old_log_prob, rows),
+            old_value=_take(targets.old_value, rows),
             advantage=advantage,
-            value_target=targets.value_target[rows],
+            value_target=_take(targets.value_target, rows),
             _old_distribution=lambda: self.old_distribution(rows),
             _trains_policy=policy,
             _trains_critic=critic,

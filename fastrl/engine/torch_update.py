@@ -1,10 +1,13 @@
 """Gradient steps on torch autograd. csrc/engine/policy_gradient.cpp is the native twin."""
 
 import copy
+import math
 from functools import partial
 
+import numpy as np
 import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
+from torch import Tensor
 
 from fastrl.engine.batch import Batch
 from fastrl.engine.seam import Descent, Loss, Model, Targets, Totals, critic_only
@@ -16,8 +19,9 @@ from fastrl.nets import distributions
 def standardized(advantage: Tensor) -> Tensor:
     """Zero for one row, and for constant rows: in float64 their mean is exact."""
     wide = advantage.double()
-    deviation = wide.std() if len(wide) > 1 else 0.0
-    return ((wide - wide.mean()) / (deviation + 1e-8)).float()
+    centered = wide - wide.mean()
+    deviation = math.sqrt(centered.dot(centered).item() / max(len(wide) - 1, 1))
+    return (centered / (deviation + 1e-8)).float()
 
 
 class TorchUpdate:
@@ -54,12 +58,12 @@ class TorchUpdate:
         order = in_order if descent.order is None else torch.from_numpy(descent.order)
         minibatches = [x for rows in order.to(model.device) for x in rows.split(descent.batch_size)]
         step = _Step(model, self.samples, loss, targets, descent)
-        sums = torch.zeros(5, dtype=torch.float64)
+        sums = np.zeros(5)
         samples = steps = 0
         with running(model, model.random, train=True), torch.enable_grad():
             try:
                 for rows in minibatches:
-                    measured = step.backward(rows).cpu()
+                    measured = step.backward(rows)
                     sums += measured
                     samples += len(rows)
                     if descent.stop_kl and measured[4] > descent.stop_kl * len(rows):
@@ -96,40 +100,40 @@ class _Step:
         for parameter in self._all:
             parameter.grad = None
 
-    def backward(self, rows: Tensor) -> Tensor:
+    def backward(self, rows: Tensor) -> NDArray[np.float64]:
         """Returns sums over the rows: policy loss, value loss, entropy, clipped ratios, KL."""
         self.clear()
-        descent, size = self._descent, self._model.chunk_size
-        advantage = self._targets.advantage[rows]
+        descent, size, count = self._descent, self._model.chunk_size, len(rows)
+        advantage = self._targets.advantage.index_select(0, rows)
         advantage = standardized(advantage) if descent.normalize_batch else advantage
-        measured = []
-        self._value = 0.0
-        for chunk, part in zip(rows.split(size), advantage.split(size), strict=True):
+        chunks = zip(rows.split(size), advantage.split(size), strict=True) if count > size else None
+        measured, self._value = np.zeros(5), 0.0
+        for chunk, part in chunks or [(rows, advantage)]:
             batch = self._samples.batch(chunk, self._targets, part, descent.policy, descent.critic)
             loss = self._loss.loss(batch)
             if not isinstance(loss, Tensor) or loss.numel() != 1:
                 raise ValueError("loss(batch) must return one number, as a tensor")
-            share = loss if len(chunk) == len(rows) else loss * (len(chunk) / len(rows))
+            share = loss * (len(chunk) / count) if chunks else loss
             if self._trained and share.requires_grad:
                 share.backward(inputs=self._trained)
             elif self._trained:
                 raise ValueError("the loss has no gradient: is a part of it detached?")
             self._value += share.item()
-            measured.append(self._measure(batch) * len(chunk))
-        return measured[0] if len(measured) == 1 else torch.stack(measured).sum(0)
+            measured += np.multiply(self._measure(batch), len(chunk))
+        return measured
 
     @torch.no_grad()
-    def _measure(self, batch: Batch) -> Tensor:
+    def _measure(self, batch: Batch) -> list[float]:
         terms = batch._terms or self._loss._terms(batch)
-        zero = batch.advantage.new_zeros(())
-        clipped = kl = zero
+        means = (terms.policy_loss, terms.value_loss, terms.entropy)
+        clipped = kl = 0.0
         if terms.distribution is not None and self._clip_range is not None:
             ratio = (terms.distribution.log_prob(batch.action) - batch.old_log_prob).exp()
-            clipped = ((ratio - 1).abs() > self._clip_range).float().mean()
+            clipped = np.count_nonzero(abs(ratio.numpy(force=True) - 1) > self._clip_range) / len(ratio)
         if terms.distribution is not None and self._descent.stop_kl:
-            kl = distributions.kl(batch.old_distribution, terms.distribution, batch.action).mean()
-        means = (terms.policy_loss, terms.value_loss, terms.entropy, clipped, kl)
-        return torch.stack([zero if mean is None else mean for mean in means])
+            old = batch.old_distribution
+            kl = distributions.kl(old, terms.distribution, batch.action).mean().item()
+        return [*(0.0 if mean is None else mean.item() for mean in means), clipped, kl]
 
     def apply(self, rows: Tensor) -> None:
         for optimizer in self._model.optimizers:
@@ -152,7 +156,7 @@ class _Step:
         if not gradients:
             return False
         dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
-        norm = nn.utils.get_total_norm(dense, foreach=True).item()
+        norm = torch.stack(torch._foreach_norm(dense)).norm().item()
         if not norm < float("inf"):
             raise FloatingPointError("the gradient is not finite")
         if 0 < self._descent.max_grad_norm < norm + 1e-6:

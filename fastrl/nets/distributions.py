@@ -13,10 +13,20 @@ FORBIDDEN = -1e30
 
 
 class Categorical(td.Categorical):
-    """torch's, with a KL divergence that stays finite where a probability underflows."""
+    """torch's, in fewer operations, and with a KL that is finite where a probability underflows."""
 
     def __init__(self, logits: Tensor) -> None:
-        super().__init__(logits=logits, validate_args=False)
+        self.logits = self._param = logits.log_softmax(-1)
+        self._num_events = logits.shape[-1]
+        td.Distribution.__init__(self, logits.shape[:-1], validate_args=False)
+
+    def log_prob(self, value: Tensor) -> Tensor:
+        if value.shape != self.batch_shape:
+            return super().log_prob(value)
+        return self.logits.gather(-1, value.long().unsqueeze(-1)).squeeze(-1)
+
+    def entropy(self) -> Tensor:
+        return -(self.logits.exp() * self.logits.clamp(min=FORBIDDEN)).sum(-1)
 
 
 class MultiCategorical(td.Distribution):

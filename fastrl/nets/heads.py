@@ -62,7 +62,7 @@ class CategoricalHead(Head):
             p = log_p.exp()
             # The last possible choice whose share of [0, 1) begins at or before the noise.
             reached = (p.cumsum(-1) - p <= noise[:, k, None]) & (p > 0)
-            choices.append((reached * torch.arange(p.shape[-1], device=p.device)).amax(-1))
+            choices.append(reached.cumsum(-1).argmax(-1))
         return choices[0] if self._single else torch.stack(choices, dim=-1)
 
 

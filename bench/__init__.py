@@ -1,0 +1,1 @@
+"""Benchmarks. `python -m bench` runs fastrl beside its peers; `pytest bench` runs it alone."""

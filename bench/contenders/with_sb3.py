@@ -1,0 +1,33 @@
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.vec_env import DummyVecEnv
+
+from bench.inputs import GAE_LAMBDA, GAMMA, random_steps
+from bench.trial import Training
+
+VERSION = sb3.__version__
+
+
+def _training(algorithm: Any, env: str, n_envs: int, steps: int, **options: Any) -> Training:
+    envs = DummyVecEnv([lambda: gym.make(env)] * n_envs)
+    model = algorithm("MlpPolicy", envs, device="cpu", **options)
+    return Training(lambda: model.learn(steps), lambda x: model.predict(x, deterministic=True)[0])
+
+
+def ppo(rollout_steps: int, epochs: int, **settings: Any) -> Training:
+    return _training(sb3.PPO, n_steps=rollout_steps, n_epochs=epochs, **settings)
+
+
+def gae(steps: int, envs: int) -> Callable[[], object]:
+    data, space = random_steps(steps, envs), gym.spaces.Discrete(2)
+    buffer = RolloutBuffer(steps, space, space, "cpu", GAE_LAMBDA, GAMMA, envs)
+    ended = data.terminated | data.truncated
+    buffer.rewards[:], buffer.values[:] = data.reward, data.value
+    buffer.episode_starts[1:] = ended[:-1]
+    last_value = torch.from_numpy(data.next_value[-1])
+    return lambda: buffer.compute_returns_and_advantage(last_value, ended[-1])

@@ -1,0 +1,16 @@
+import pytest
+
+from bench.contenders import with_fastrl
+from bench.workloads import TRAINING
+
+
+@pytest.mark.parametrize("workload", TRAINING, ids=lambda workload: workload.name)
+def test_training(benchmark, workload):
+    def fresh():
+        make = getattr(with_fastrl, workload.task)
+        return (make(**workload.settings, **workload.ours, seed=0),), {}
+
+    benchmark.group = "training"
+    benchmark.extra_info["steps"] = workload.settings["steps"]
+    agent = benchmark.pedantic(lambda training: training.learn(), setup=fresh, rounds=3)
+    assert agent.steps >= workload.settings["steps"]

@@ -1,0 +1,48 @@
+"""What a contender hands back for a workload, and how that is timed."""
+
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+_SECONDS_A_SAMPLE = 0.1
+
+
+class Training(NamedTuple):
+    """Built anew for each repeat; only `learn` is timed."""
+
+    learn: Callable[[], object]
+    act: Callable[[Any], Any]
+
+
+def time_training(training: Training, env_id: str) -> dict[str, float]:
+    started = time.perf_counter()
+    training.learn()
+    seconds = time.perf_counter() - started
+    return {"seconds": seconds, "return": _mean_return(training.act, env_id)}
+
+
+def _mean_return(act: Callable[[Any], Any], env_id: str, episodes: int = 5) -> float:
+    env, returns = gym.make(env_id), np.zeros(episodes)
+    for episode in range(episodes):
+        obs, _ = env.reset(seed=10_000 + episode)
+        terminated = truncated = False
+        while not (terminated or truncated):
+            obs, reward, terminated, truncated, _ = env.step(act(obs))
+            returns[episode] += float(reward)
+    return float(returns.mean())
+
+
+def time_call(call: Callable[[], object]) -> dict[str, float]:
+    """The mean over enough calls to outlast the clock's noise."""
+    call()
+    calls = 1
+    while True:
+        started = time.perf_counter()
+        for _ in range(calls):
+            call()
+        if (seconds := time.perf_counter() - started) >= _SECONDS_A_SAMPLE:
+            return {"seconds": seconds / calls}
+        calls = max(2 * calls, int(1.2 * calls * _SECONDS_A_SAMPLE / max(seconds, 1e-4)))
