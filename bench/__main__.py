@@ -1,4 +1,4 @@
-"""Runs fastrl beside its peers, in interleaved repeats on one pinned core, and prints the medians."""
+"""Runs fastrl beside its peers, interleaved on one pinned core, and prints the medians."""
 
 import argparse
 import os
@@ -25,7 +25,7 @@ class Contest:
     def run(self, workload: Workload, repeats: int) -> dict[str, dict[str, float]]:
         """Each contender's medians, and those of the limit."""
         trains = workload in TRAINING
-        settings = {name: workload.settings for name in workload.peers}
+        settings = dict.fromkeys(workload.peers, workload.settings)
         settings["fastrl"] = {**workload.settings, **workload.ours}
         for name in settings if trains else ():  # start-up is excluded for everyone
             self.measure(name, workload.task, {**settings[name], "steps": 1}, 0)

@@ -39,11 +39,10 @@ std::optional<Array> Array::view(py::handle object, const char* name) {
   array.name_ = name;
   const PyTypeObject* type = Py_TYPE(object.ptr());
   const py::handle type_object = py::type::handle_of(object);
-  if (type == py::detail::npy_api::get().PyArray_Type_) {
-    if (array.from_numpy()) return array;
-  } else if (type_object.is(torch().tensor_type) || type_object.is(torch().parameter_type)) {
-    if (array.from_torch()) return array;
-  }
+  const bool is_array = type == py::detail::npy_api::get().PyArray_Type_;
+  const bool is_tensor =
+      type_object.is(torch().tensor_type) || type_object.is(torch().parameter_type);
+  if ((is_array && array.from_numpy()) || (is_tensor && array.from_torch())) return array;
   return std::nullopt;
 }
 

@@ -45,7 +45,7 @@ class ScanCall {
   py::object run() {
     if (!read_layout() || !read_numbers() || !read_arrays()) return py::none();
     const bool paired = a_.kind == ScanKind::kGae || a_.kind == ScanKind::kVtrace;
-    const py::object out =
+    py::object out =
         a_.out.is_none() ? allocate(paired) : py::reinterpret_borrow<py::object>(a_.out);
     if (paired && !(PyTuple_CheckExact(out.ptr()) && PyTuple_GET_SIZE(out.ptr()) == 2)) {
       return py::none();
@@ -152,7 +152,9 @@ class ScanCall {
     if (a_.out.is_none()) return Array(object, "out").write<T>(reward_.size());
     const Array* array = take_full(object, dtype_of<T>());
     if (array == nullptr) return nullptr;
-    for (size_t i = 0; i + 1 < count_; ++i) ready_ &= !(taken_[i] && array->overlaps(*taken_[i]));
+    for (const std::optional<Array>& other : std::span(taken_).first(count_ - 1)) {
+      if (other && array->overlaps(*other)) ready_ = false;
+    }
     ready_ &= array->writable();
     if (!ready_) return nullptr;
     array->mark_written();

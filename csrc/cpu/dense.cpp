@@ -110,7 +110,8 @@ void dot_features(const float* block, Index features, const float* x, Index rows
       continue;
     }
 #pragma GCC unroll 16
-    for (int i = 0; i < kLanes; ++i) to[(f + i) * step] = add ? to[(f + i) * step] + dot[i] : dot[i];
+    for (int i = 0; i < kLanes; ++i)
+      to[(f + i) * step] = add ? to[(f + i) * step] + dot[i] : dot[i];
   }
   for (; f < features; ++f) {
     Floats c{};

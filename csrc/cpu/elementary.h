@@ -81,7 +81,7 @@ FASTRL_INLINE Floats log(Floats x) {
   const auto bits = __builtin_bit_cast(Bits, x);
   const Floats power = __builtin_convertvector((bits >> 23) - 127, Floats);
   const auto mantissa = __builtin_bit_cast(Floats, (bits & 0x007FFFFF) | 0x3F800000);
-  return power * 0.693147181F + log1p(mantissa - 1.F) + (x - x);  // x - x keeps a NaN
+  return power * 0.693147181F + log1p(mantissa - 1.F) + 0.F * x;  // the last term keeps a NaN
 }
 
 // log(1 + e^x)

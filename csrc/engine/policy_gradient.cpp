@@ -4,14 +4,10 @@
 #include <cmath>
 
 #include "core/dispatch.h"
+#include "engine/shards.h"
 
 namespace fastrl {
 namespace {
-
-constexpr Index kMaxShards = 8;
-constexpr Index kShardRows = 4 * kBlockRows;
-
-Index shard_count(Index rows) { return std::min((rows + kShardRows - 1) / kShardRows, kMaxShards); }
 
 void operator+=(LossTotals& sum, const LossTotals& part) {
   sum.policy_loss += part.policy_loss;
@@ -75,44 +71,39 @@ void LossGradient::critic_block(const Minibatch& batch, Workspace& w, LossTotals
                           w.of_value.data(), totals);
 }
 
+LossTotals LossGradient::shard_gradient(const Minibatch& batch, Index shard, bool policy,
+                                        bool critic, Workspace& w, Interrupt& interrupt) const {
+  const Index rows = std::ssize(batch.samples);
+  const Index stride = shard_count(rows) * kBlockRows;
+  LossTotals totals{};
+  bool add = false;
+  for (Index first = shard * kBlockRows; first < rows; first += stride, add = true) {
+    if (add && interrupt.requested()) break;
+    experience_.begin(w.pass, &batch.samples[first], std::min(kBlockRows, rows - first));
+    if (policy) policy_block(batch, w, totals);
+    if (critic) critic_block(batch, w, totals);
+    w.pass.backward(policy ? w.of_policy.data() : nullptr, critic ? w.of_value.data() : nullptr,
+                    &gradients_[shard * model_.flat_size], add, w.backward);
+  }
+  return totals;
+}
+
 LossTotals LossGradient::compute(std::span<const int64_t> samples, Interrupt& interrupt) {
   const Minibatch batch = describe(samples);
-  const Index rows = std::ssize(samples);
-  const Index blocks = (rows + kBlockRows - 1) / kBlockRows;
-  const Index shards = shard_count(rows);
+  const Index shards = shard_count(std::ssize(samples));
   // Networks that share nothing are tasks of their own, which also keeps each one in cache.
   const bool apart = descent_.policy && descent_.critic && model_.trunk.layers.empty();
   const Index cost =
-      3 * rows *
+      3 * std::ssize(samples) *
       (model_.trunk.multiply_adds() + (descent_.policy ? model_.policy.multiply_adds() : 0) +
        (descent_.critic ? model_.critic.multiply_adds() : 0));
-
   std::array<LossTotals, 2 * kMaxShards> parts{};
   crew_.run(apart ? 2 * shards : shards, cost, interrupt, [&](Index task, Workspace& w) {
-    const Index shard = task % shards;
     const bool policy = apart ? task < shards : descent_.policy;
     const bool critic = apart ? task >= shards : descent_.critic;
-    LossTotals totals{};
-    for (Index block = shard; block < blocks; block += shards) {
-      if (block != shard && interrupt.requested()) return;
-      const Index first = block * kBlockRows;
-      experience_.begin(w.pass, &samples[first], std::min(kBlockRows, rows - first));
-      if (policy) policy_block(batch, w, totals);
-      if (critic) critic_block(batch, w, totals);
-      w.pass.backward(policy ? w.of_policy.data() : nullptr, critic ? w.of_value.data() : nullptr,
-                      &gradients_[shard * model_.flat_size], block != shard, w.backward);
-    }
-    parts[task] = totals;
+    parts[task] = shard_gradient(batch, task % shards, policy, critic, w, interrupt);
   });
-
-  for (Index shard = 1; shard < shards; ++shard) {
-    for (const Parameter& p : model_.parameters) {
-      if (p.of_policy ? descent_.policy : descent_.critic) {
-        kernels().optimizers->add_scaled(1, &gradients_[shard * model_.flat_size + p.at],
-                                         &gradients_[p.at], p.size);
-      }
-    }
-  }
+  add_shards(model_, gradients_.data(), shards, descent_.policy, descent_.critic);
   LossTotals totals{};
   for (const LossTotals& part : parts) totals += part;
   return totals;

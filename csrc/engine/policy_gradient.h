@@ -34,8 +34,7 @@ struct DescentResult {
   bool stopped;
 };
 
-// The gradient of a minibatch's loss. A minibatch is cut into shards by its size alone, and their
-// gradients are added in order, so the bits don't depend on the number of threads.
+// The gradient of a minibatch's loss.
 class LossGradient {
  public:
   LossGradient(const ActorCritic& model, const Experience& experience, const Targets& targets,
@@ -51,6 +50,8 @@ class LossGradient {
   };
 
   [[nodiscard]] Minibatch describe(std::span<const int64_t> samples) const;
+  LossTotals shard_gradient(const Minibatch& batch, Index shard, bool policy, bool critic,
+                            Workspace& w, Interrupt& interrupt) const;
   void policy_block(const Minibatch& batch, Workspace& w, LossTotals& totals) const;
   void critic_block(const Minibatch& batch, Workspace& w, LossTotals& totals) const;
 

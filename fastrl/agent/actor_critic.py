@@ -193,12 +193,14 @@ class ActorCritic(Agent[ConfigT, StatsT]):
             "normalizer": self.normalizer.state_dict(),
             "normalizer_frozen": self.normalizer.frozen,
             "reward_scale": self._reward_scale._asdict(),
+            "open_episodes": torch.from_numpy(self._progress),
             "optimizers": self._optimizers.state(),
         }
 
     def _restore(self, state: Mapping[str, Any]) -> None:
         """All of the state but the networks, whose misfit isn't the file's fault."""
         self.normalizer.frozen = bool(state["normalizer_frozen"])
+        self._progress = state["open_episodes"].double().reshape(-1, 3).numpy().copy()
         if self._config.normalize_reward:
             self._reward_scale = RewardScale(**state["reward_scale"])
         same_rates = all(

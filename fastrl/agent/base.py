@@ -102,7 +102,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
             progress: whether to show a bar; None shows one on a terminal or in a notebook.
             out: a run folder, for the config, the metrics and a checkpoint at the end.
         """
-        whole = isinstance(steps, float) and steps.is_integer()
+        whole = isinstance(steps, float) and steps % 1 == 0  # such as 1e6
         last = self._steps + integer("steps", int(steps) if whole else steps, 0)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function, got {type(callback).__name__}")

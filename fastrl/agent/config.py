@@ -4,7 +4,6 @@ import dataclasses
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
 from typing import Any, Self
 
 import tomli_w
@@ -46,13 +45,14 @@ class Config:
 
     def _to_plain(self) -> dict[str, Any]:
         plain: dict[str, Any] = {}
+        options = options_of(type(self))
         for field in dataclasses.fields(self):
             value = getattr(self, field.name)
             try:
                 plain[field.name] = _encode(list(value) if isinstance(value, tuple) else value)
             except TypeError:
                 plain[field.name] = UNSTORABLE
-            if value is None and field.name in options_of(type(self)):
+            if value is None and field.name in options:
                 plain[field.name] = "none"
         return plain
 
@@ -72,7 +72,6 @@ class Config:
         yield from ()
 
 
-@cache
 def options_of(config: type) -> dict[str, tuple[Kind, str]]:
     """Each option's kind and meaning. A subclass that only changes a default inherits both."""
     found = {}

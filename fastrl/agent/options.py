@@ -39,7 +39,7 @@ def option(default: T, kind: Kind, meaning: str) -> T:
     """A field of a config. Its `meaning` is also the help of its flag."""
     metadata = {"kind": kind, "meaning": meaning}
     if isinstance(default, dict):
-        return field(default_factory=default.copy, metadata=metadata, hash=False)  # type: ignore[arg-type]
+        return field(default_factory=default.copy, metadata=metadata, hash=False)  # type: ignore[return-value]
     return field(default=default, metadata=metadata)
 
 

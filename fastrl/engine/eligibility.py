@@ -73,7 +73,7 @@ def _stack(name: str, network: nn.Module, flat: bool) -> Layers:
     layers: Layers = []
     for module in _flattened(network):
         kind = type(module)
-        if kind is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1):
+        if type(module) is nn.Flatten and (module.start_dim, module.end_dim) == (1, -1):
             flat = True
         elif type(module) is nn.Linear and flat:
             layers.append((module, "none"))

@@ -13,7 +13,7 @@ from fastrl.spaces.leaves import Leaf
 from fastrl.spaces.observations import ObservationLayout
 
 SCALAR = Leaf(spaces.Box(-np.inf, np.inf, ()), "a scalar")
-FLAG = Leaf(spaces.Box(0, 1, (), np.bool_), "a flag")  # type: ignore[arg-type]
+FLAG = Leaf(spaces.Box(0, 1, (), np.bool_), "a flag")
 
 
 class Transitions(NamedTuple):

@@ -22,7 +22,8 @@ class Categorical(td.Categorical):
 
     def log_prob(self, value: Tensor) -> Tensor:
         if value.shape != self.batch_shape:
-            return super().log_prob(value)
+            broadcast: Tensor = super().log_prob(value)
+            return broadcast
         return self.logits.gather(-1, value.long().unsqueeze(-1)).squeeze(-1)
 
     def entropy(self) -> Tensor:

@@ -67,8 +67,8 @@ class ObservationNormalizer(nn.Module):
             (leaf.size, k in self._tracked, leaf.start, leaf.choices)
             for k, leaf in enumerate(self._layout.leaves)
         ]
-        statistics = (self.mean, self.variance) if self._tracked else (None, None)
-        return core.Encoder(leaves, *statistics, self._clip or math.inf)
+        mean, variance = (self.mean, self.variance) if self._tracked else (None, None)
+        return core.Encoder(leaves, mean, variance, self._clip or math.inf)
 
     def _wants_priming(self) -> bool:
         return bool(self._tracked) and not self.frozen and self.count.item() == 0

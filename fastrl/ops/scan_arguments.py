@@ -1,7 +1,6 @@
 """The general path of the scans: it checks and converts, then runs the kernel or the definition."""
 
 import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -34,10 +33,10 @@ def general_scan(kind: int, *arguments: Any) -> Any:
     for required in _REQUIRED[kind]:
         if given[required] is None:
             raise TypeError(f"{name}: {required} must be an array, got None")
-    if not isinstance(gamma, Tensor | list | tuple) and np.ndim(gamma) == 0:
-        gamma = number(f"{name}: gamma", _item(gamma), 0, 1, ends="[]")
-    else:
+    if isinstance(gamma, (Tensor, np.ndarray, list, tuple)):
         given["gamma"] = gamma
+    else:
+        gamma = number(f"{name}: gamma", gamma, 0, 1, ends="[]")
     gae_lambda = number(f"{name}: gae_lambda", gae_lambda, 0, 1, ends="[]")
     rho_max = number(f"{name}: rho_max", rho_max, 0, math.inf, ends="[]")
     c_max = number(f"{name}: c_max", c_max, 0, math.inf, ends="[]")
@@ -52,9 +51,10 @@ def general_scan(kind: int, *arguments: Any) -> Any:
     x = _converted(operands, axis, working_dtype(dtype))
     _check_next_value(name, x, shape, needs_all=kind == N_STEP and n < shape[axis])
 
-    ready = (*map(x.get, _FLOATS + _FLAGS), x.get("gamma", gamma), gae_lambda, rho_max, c_max)
     n = min(n, max(shape[axis], 1))
-    results = None if traced() else core.scan(kind, *ready, n, axis, None)
+    ready = [*map(x.get, _FLOATS + _FLAGS), x.get("gamma", gamma)]
+    ready += [gae_lambda, rho_max, c_max, n, axis, None]
+    results = None if traced() else core.scan(kind, *ready)
     if results is None:
         results = _by_definition(kind, x, gamma, gae_lambda, rho_max, c_max, n, axis)
     paired = kind in (GAE, VTRACE)
@@ -66,25 +66,21 @@ def general_scan(kind: int, *arguments: Any) -> Any:
     return results if paired else results[0]
 
 
-def _item(value: Any) -> Any:
-    return value.item() if isinstance(value, np.ndarray) else value
-
-
 def _converted(operands: Operands, axis: int, dtype: torch.dtype) -> dict[str, Tensor]:
     shape = operands.tensors["reward"].shape
     one_step = shape[:axis] + shape[axis + 1 :]
     converted = {}
     for name, tensor in operands.tensors.items():
-        allowed = f"reward's shape {list(shape)}"
-        if name == "gamma":
-            allowed += f" or [{shape[axis]}]"
-            if tensor.shape in ((), (shape[axis],)):
-                tensor = tensor.reshape(-1, *[1] * (len(shape) - axis - 1)).expand(shape)
-        if name == "next_value":
-            allowed += f" or one step's, {list(one_step)}"
+        if name == "gamma" and (tensor.dim() == 0 or tensor.shape == (shape[axis],)):
+            tensor = tensor.reshape(-1, *[1] * (len(shape) - axis - 1)).expand(shape)
         if tensor.shape != shape and (name != "next_value" or tensor.shape != one_step):
+            other = {
+                "gamma": f" or [{shape[axis]}]",
+                "next_value": f" or one step's, {list(one_step)}",
+            }
             raise ValueError(
-                f"{operands.operation}: {name} must have {allowed}, got {list(tensor.shape)}"
+                f"{operands.operation}: {name} must have reward's shape {list(shape)}"
+                f"{other.get(name, '')}, got {list(tensor.shape)}"
             )
         is_flag = name in _FLAGS
         converted[name] = _flag(operands, name, tensor) if is_flag else plain(tensor, dtype)
@@ -128,7 +124,7 @@ def _by_definition(
     if next_value.dim() < full:
         earlier = x.get("value", torch.zeros_like(reward))[1:]
         next_value = torch.cat([earlier, next_value[None]])[: len(reward)]
-    discount = torch.full_like(reward, float(gamma)) if isinstance(gamma, Real) else x["gamma"]
+    discount = x["gamma"] if "gamma" in x else torch.full_like(reward, gamma)
     steps = definitions.steps(reward, next_value, x["terminated"], x.get("truncated"), discount)
     if kind == RETURNS:
         return definitions.discounted_returns(steps).movedim(0, axis)
@@ -155,13 +151,16 @@ def _write(operands: Operands, results: tuple[Tensor, ...], out: Any) -> None:
             raise ValueError(
                 f"{name}: out must have shape {list(first.shape)}, got {list(target.shape)}"
             )
-        is_tensor = isinstance(target, Tensor)
-        if not (target.is_floating_point() if is_tensor else target.dtype.kind == "f"):
+        if isinstance(target, Tensor):
+            floating = target.is_floating_point()
+            if target.device != first.device:
+                raise ValueError(f"{name}: out is on {target.device}, reward on {first.device}")
+        else:
+            floating = target.dtype.kind == "f"
+            if not target.flags.writeable:
+                raise ValueError(f"{name}: out is read-only")
+        if not floating:
             raise TypeError(f"{name}: out must be floating point, got {target.dtype}")
-        if is_tensor and target.device != first.device:
-            raise ValueError(f"{name}: out is on {target.device}, reward on {first.device}")
-        if not is_tensor and not target.flags.writeable:
-            raise ValueError(f"{name}: out is read-only")
     if len(out) == 2 and _overlap(out[0], out[1]):
         raise ValueError(f"{name}: the two arrays of out share memory")
     for target, result in zip(out, results, strict=True):

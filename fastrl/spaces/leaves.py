@@ -87,6 +87,8 @@ class Leaf:
 
 def as_array(name: str, value: Any) -> NDArray[Any]:
     if isinstance(value, Tensor):
+        if value.is_meta or value.layout != torch.strided:
+            raise TypeError(f"{name} is on {value.device}, as {value.layout}: it can't be read")
         value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
     try:
         array = np.asarray(value)

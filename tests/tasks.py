@@ -1,0 +1,135 @@
+"""Small environments whose right answers are known, and rollouts made from nothing."""
+
+import gymnasium as gym
+import numpy as np
+import torch
+from gymnasium import spaces
+from gymnasium.vector import SyncVectorEnv
+from gymnasium.vector.utils import batch_space
+
+import fastrl
+
+MODES = ["NextStep", "SameStep", "Disabled"]
+RAW = {"normalize_obs": False, "normalize_reward": False}
+
+
+def box(*shape, low=-1.0, high=1.0, dtype=np.float32):
+    return spaces.Box(low, high, shape, dtype)
+
+
+class Counter(gym.Env):
+    """Observes (episode, step), and ends after `length` steps. It reuses its array, as some do."""
+
+    observation_space = box(2, low=-np.inf, high=np.inf)
+
+    def __init__(self, length=5, reward=1.0, truncates=False, action_space=None):
+        self.length, self.reward, self.truncates = length, reward, truncates
+        self.action_space = action_space or spaces.Discrete(2)
+        self.state = np.array([-1, 0], np.float32)
+        self.actions, self.seeds = [], []
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seeds.append(seed)
+        self.state[:] = self.state[0] + 1, 0
+        return self.state, {}
+
+    def step(self, action):
+        self.actions.append(action)
+        self.state[1] += 1
+        ended = self.state[1] >= self.length
+        obs = self.state.copy() if self.copies else self.state
+        return obs, self.reward, ended and not self.truncates, ended and self.truncates, {}
+
+    copies = False
+
+
+class CopyingCounter(Counter):
+    """For gymnasium's same-step mode, which hands the final observation on without a copy."""
+
+    copies = True
+
+
+class Constant(Counter):
+    """Reward 1 for ever, with nothing to see, cut off by a time limit."""
+
+    def __init__(self):
+        super().__init__(length=4, truncates=True)
+
+    def reset(self, **keywords):
+        return super().reset(**keywords)[0] * 0, {}
+
+    def step(self, action):
+        obs, *rest = super().step(action)
+        return obs * 0, *rest
+
+
+def vector(factories, mode):
+    return SyncVectorEnv(factories, autoreset_mode=mode)
+
+
+def random_rollout(
+    observation_space, action_space, steps, envs, *, seed=0, masks=False, gaps=False
+):
+    """With episode ends of both kinds and, with `gaps`, rows that are no transition."""
+    random = np.random.default_rng(seed)
+
+    def draw(space, rows):
+        batched = batch_space(batch_space(space, envs), rows)
+        batched.seed(seed)
+        return batched.sample()
+
+    def rows(tree, part):
+        if isinstance(tree, dict):
+            return {key: rows(value, part) for key, value in tree.items()}
+        return tuple(rows(x, part) for x in tree) if isinstance(tree, tuple) else tree[part].copy()
+
+    obs, action = draw(observation_space, steps + 1), draw(action_space, steps)
+    mask = None
+    if masks:
+        sizes = np.ravel(
+            getattr(action_space, "nvec", None) if action_space.shape else action_space.n
+        )
+        chosen = (action - action_space.start).reshape(steps, envs, -1) + np.cumsum(sizes) - sizes
+        mask = random.random((steps, envs, sizes.sum())) < 0.6
+        np.put_along_axis(mask, chosen, True, axis=-1)
+    terminated, truncated, missing = random.random((3, steps, envs)) < 0.1
+    next_obs = rows(obs, slice(1, None))
+    if isinstance(next_obs, np.ndarray):
+        next_obs[truncated] = next_obs[::-1][truncated]
+    return fastrl.Rollout(
+        obs=rows(obs, slice(None, -1)),
+        action=action,
+        reward=random.standard_normal((steps, envs)),
+        next_obs=next_obs,
+        terminated=terminated,
+        truncated=truncated,
+        valid=~missing if gaps else None,
+        action_mask=mask,
+    )
+
+
+def flat(*modules):
+    return torch.cat([p.detach().flatten() for module in modules for p in module.parameters()])
+
+
+def weights(agent):
+    return flat(agent.policy, agent.critic)
+
+
+def everything(agent):
+    """All that an update may change, as one vector."""
+    states = [s for optimizer in agent.optimizers for s in optimizer.state.values()]
+    moments = [x.flatten() for s in states if s.get("step", 1) > 0 for _, x in sorted(s.items())]
+    statistics = [x.flatten() for x in agent.normalizer.buffers()]
+    counts = torch.tensor([agent.steps, *agent._reward_scale], dtype=torch.float64)
+    return torch.cat([weights(agent), *moments, *statistics, counts])
+
+
+def shake(agent, seed=0, size=0.3):
+    """Moves the weights off their start, where the policy is too uniform to show mistakes."""
+    generator = torch.Generator().manual_seed(seed)
+    with torch.no_grad():
+        for p in agent._model.parameters():
+            p += torch.randn(p.shape, generator=generator) * size / p.shape[-1] ** 0.5
+    return agent
