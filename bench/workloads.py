@@ -42,10 +42,24 @@ def _gae(steps: int, envs: int, target: float, against: str | None = None) -> Wo
     return Workload(f"gae-{steps}x{envs}", "gae", settings, peers, target, against)
 
 
+def _cg(systems: int, n: int, steps: int, target: float) -> Workload:
+    settings = {"systems": systems, "n": n, "steps": steps}
+    return Workload(f"cg-{systems}x{n}", "cg", settings, ("numpy", "torch"), target)
+
+
+_ROWS = {"rows": 1_000_000}
+
 KERNELS = [
     _gae(2048, 1, 2),
     _gae(128, 8, 1, against="tianshou"),
     _gae(128, 1024, 2.5),
     _gae(1024, 4096, 1.2),
     _gae(1_000_000, 1, 3),
+    _cg(1, 64, 10, 10),
+    _cg(4096, 8, 8, 5),
+    _cg(256, 64, 10, 2.5),
+    _cg(64, 256, 10, 2),
+    Workload("ring-add", "ring_add", _ROWS, ("sb3", "cpprb"), 2),
+    Workload("ring-sample", "ring_sample", _ROWS, ("sb3", "cpprb"), 8),
+    Workload("replay-priority", "replay_priority", _ROWS, ("cpprb",), 8),
 ]

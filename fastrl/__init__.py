@@ -15,6 +15,8 @@ from fastrl.agent.base import Agent
 from fastrl.agent.stats import Stats
 from fastrl.algorithms.ppo import PPO, PPOConfig, PPOStats
 from fastrl.algorithms.registry import load, preset
+from fastrl.buffers.replay import ReplayBatch, ReplayBuffer
+from fastrl.buffers.ring import RingBuffer
 from fastrl.engine.batch import Batch
 from fastrl.envs.rollout import Rollout
 from fastrl.runs.evaluation import Evaluation, evaluate
@@ -26,6 +28,9 @@ __all__ = [
     "Evaluation",
     "PPOConfig",
     "PPOStats",
+    "ReplayBatch",
+    "ReplayBuffer",
+    "RingBuffer",
     "Rollout",
     "Sample",
     "Stats",

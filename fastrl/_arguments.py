@@ -7,6 +7,8 @@ from numbers import Integral, Real
 
 
 def integer(name: str, value: object, low: int, high: int = 2**62) -> int:
+    if type(value) is int and low <= value <= high:  # the abstract types are slow to test
+        return value
     if isinstance(value, bool) or not isinstance(value, Integral):
         raise TypeError(f"{name} must be an integer, got {value!r}")
     if int(value) < low:
@@ -20,7 +22,7 @@ def number(
     name: str, value: object, low: float, high: float = math.inf, *, ends: str = "[)"
 ) -> float:
     """A real number in an interval, whose `ends` are open or closed as in mathematics."""
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     x = float(value)
     above = x >= low if ends[0] == "[" else x > low

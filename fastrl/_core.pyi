@@ -3,16 +3,19 @@
 An `Array` is a C-contiguous NumPy array or CPU tensor.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, final
 
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, dtype
 
 _Array: TypeAlias = NDArray[Any] | Tensor
 _Mlp: TypeAlias = Sequence[tuple[int, int, str]]
 
+_Field: TypeAlias = tuple[Sequence[int], dtype, int]  # the last is its offset in a row
+
 compiler: str
+replay_header_bytes: int
 
 def simd_levels() -> list[str]: ...
 def simd_level() -> str: ...
@@ -36,6 +39,82 @@ def scan(
     /,
 ) -> Any:
     """The scan's result, or None where an argument isn't ready for the kernel as it stands."""
+
+def solve(
+    A: object,
+    b: object,
+    x0: object,
+    preconditioner: object,
+    steps: object,
+    tolerance: object,
+    damping: object,
+    /,
+) -> Any:
+    """(x, residual, steps, status), or None where an argument isn't ready for the kernel."""
+
+def solve_by_products(
+    multiply: Callable[[Tensor], Tensor],
+    b: Tensor,
+    x0: Tensor | None,
+    preconditioner: Tensor | None,
+    steps: int,
+    tolerance: float,
+    damping: float,
+    /,
+) -> tuple[Tensor, Tensor, Tensor, Tensor]: ...
+
+@final
+class Ring:
+    def __init__(
+        self, storage: _Array, names: list[str], fields: Sequence[_Field], seed: int, /
+    ) -> None: ...
+    def add(self, row: dict[str, Any], /) -> bool:
+        """False, with nothing changed, unless every value can be stored as it stands."""
+    def extend(self, tables: list[Tensor], count: int, /) -> None: ...
+    def sample(self, count: int, /) -> dict[str, Tensor]: ...
+    def at(self, indices: _Array, /) -> dict[str, Tensor]: ...
+    def state(self) -> tuple[int, int]:
+        """The number of rows ever added, and the sampler's state."""
+    def restore(self, added: int, /) -> None: ...
+
+_Transitions: TypeAlias = tuple[list[Tensor], list[Tensor], Tensor, Tensor, Tensor, Tensor]
+
+@final
+class Replay:
+    def __init__(
+        self,
+        storage: _Array,
+        fields: Sequence[_Field],
+        envs: int,
+        n_step: int,
+        gamma: float,
+        alpha: float | None,
+        seed: int,
+        /,
+    ) -> None: ...
+    def size(self) -> int: ...
+    def spare_finals(self) -> int: ...
+    def use_finals(self, storage: _Array, /) -> None: ...
+    def add(
+        self,
+        obs_and_action: Sequence[_Array],
+        next_obs: Sequence[_Array],
+        reward: _Array,
+        terminated: _Array,
+        truncated: _Array,
+        valid: _Array | None,
+        /,
+    ) -> None: ...
+    def sample(self, count: int, beta: float, /) -> _Transitions:
+        """(obs and action, next_obs, reward, discount, id, weight)"""
+    def at(self, indices: _Array, /) -> _Transitions: ...
+    def update_priorities(self, id: object, priority: object, /) -> bool: ...
+    def state(self) -> tuple[int, int, list[int], float]:
+        """Rows ever added, the sampler's state, each env's open row, the largest priority."""
+    def copy_weights(self, out: _Array, /) -> None: ...
+    def restore(
+        self, added: int, open_rows: Sequence[int], largest: float, weights: _Array, /
+    ) -> None: ...
 
 def absorb(
     leaves: list[Tensor],

@@ -2,9 +2,20 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from gymnasium.spaces import Box
 
 import fastrl
-from bench.inputs import GAE_LAMBDA, GAMMA, random_steps
+from bench.inputs import (
+    ACTION,
+    BATCH,
+    GAE_LAMBDA,
+    GAMMA,
+    OBS,
+    random_priorities,
+    random_rows,
+    random_steps,
+    random_systems,
+)
 from bench.trial import Training
 from fastrl import ops
 
@@ -34,3 +45,38 @@ def gae(steps: int, envs: int) -> Callable[[], object]:
         gae_lambda=GAE_LAMBDA,
         out=out,
     )
+
+
+def cg(systems: int, n: int, steps: int) -> Callable[[], object]:
+    A, b = random_systems(systems, n)
+    return lambda: ops.conjugate_gradient(A, b, steps=steps, tolerance=0.0)
+
+
+def _full_ring(rows: int) -> fastrl.RingBuffer:
+    ring = fastrl.RingBuffer(rows, seed=0)
+    for _ in range(10):
+        ring.extend(**random_rows(rows // 10))
+    return ring
+
+
+def ring_add(rows: int) -> Callable[[], object]:
+    ring, row = _full_ring(rows), {name: x[0] for name, x in random_rows(1).items()}
+    return lambda: ring.add(**row)
+
+
+def ring_sample(rows: int) -> Callable[[], object]:
+    ring = _full_ring(rows)
+    return lambda: ring.sample(BATCH)
+
+
+def replay_priority(rows: int) -> Callable[[], object]:
+    envs = rows // 1000  # an episode each
+    spaces = Box(0, 1, (OBS,)), Box(0, 1, (ACTION,))
+    replay = fastrl.ReplayBuffer(rows, *spaces, n_envs=envs, priority_alpha=0.6, seed=0)
+    data, never = random_rows(envs), np.zeros(envs, np.bool_)
+    for t in range(1000):
+        obs, next_obs = data["obs"] + t, data["obs"] + (t + 1)
+        replay.add(obs, data["action"], data["reward"], next_obs, never | (t == 999), never)
+    replay.update_priorities(np.arange(rows), random_priorities(rows))
+    priority = random_priorities(BATCH)
+    return lambda: replay.update_priorities(replay.sample(BATCH, priority_beta=0.4).id, priority)

@@ -7,6 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from bench.inputs import BATCH
+
 VERSION = np.__version__
 
 _FLOPS = 65e9  # what one AVX2 core sustains on 64-wide layers
@@ -45,3 +47,22 @@ def _copying(size: int) -> Callable[[], object]:
 
 def gae(steps: int, envs: int) -> Callable[[], object]:
     return _copying(steps * envs * (5 * 4 + 2))
+
+
+def cg(systems: int, n: int, steps: int) -> Callable[[], object]:
+    """Reading each matrix once: the other steps could find it in the cache."""
+    matrices = np.ones(systems * n * n, np.float32)
+    return lambda: matrices.dot(matrices)
+
+
+def ring_add(rows: int) -> Callable[[], object]:
+    return _copying(2 * 42 * 4)
+
+
+def ring_sample(rows: int) -> Callable[[], object]:
+    table = np.ones((rows, 42), np.float32)
+    indices = cycle(np.random.default_rng(0).integers(rows, size=(4096, BATCH)))
+    return lambda: table.take(next(indices), axis=0)
+
+
+replay_priority = ring_sample

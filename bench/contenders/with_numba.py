@@ -11,19 +11,19 @@ from bench.inputs import GAE_LAMBDA, GAMMA, random_steps
 VERSION = numba.__version__
 
 
-@numba.njit
+@numba.njit(fastmath=True)
 def _gae(arrays: Any, gamma: Any, trace: Any, advantage: Any, value_target: Any) -> None:
     reward, value, next_value, terminated, truncated = arrays
     steps, envs = reward.shape
-    zero = np.float32(0)
+    one = np.float32(1)
     running = np.zeros(envs, np.float32)
     for t in range(steps - 1, -1, -1):
-        for n in range(envs):
-            bootstrap = zero if terminated[t, n] else gamma * next_value[t, n]
-            carried = zero if terminated[t, n] | truncated[t, n] else trace * running[n]
-            running[n] = reward[t, n] + bootstrap - value[t, n] + carried
-            advantage[t, n] = running[n]
-            value_target[t, n] = running[n] + value[t, n]
+        for n in range(envs):  # with no branch, so that it vectorises
+            alive = one - np.float32(terminated[t, n])
+            delta = reward[t, n] + gamma * alive * next_value[t, n] - value[t, n]
+            x = delta + trace * alive * (one - np.float32(truncated[t, n])) * running[n]
+            running[n] = advantage[t, n] = x
+            value_target[t, n] = x + value[t, n]
 
 
 def gae(steps: int, envs: int) -> Callable[[], object]:

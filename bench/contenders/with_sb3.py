@@ -4,10 +4,10 @@ from typing import Any
 import gymnasium as gym
 import stable_baselines3 as sb3
 import torch
-from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from bench.inputs import GAE_LAMBDA, GAMMA, random_steps
+from bench.inputs import ACTION, BATCH, GAE_LAMBDA, GAMMA, OBS, random_rows, random_steps
 from bench.trial import Training
 
 VERSION = sb3.__version__
@@ -31,3 +31,23 @@ def gae(steps: int, envs: int) -> Callable[[], object]:
     buffer.episode_starts[1:] = ended[:-1]
     last_value = torch.from_numpy(data.next_value[-1])
     return lambda: buffer.compute_returns_and_advantage(last_value, ended[-1])
+
+
+def _full_buffer(rows: int) -> ReplayBuffer:
+    spaces = gym.spaces.Box(0, 1, (OBS,)), gym.spaces.Box(0, 1, (ACTION,))
+    buffer = ReplayBuffer(rows, *spaces, device="cpu", handle_timeout_termination=False)
+    tables = (buffer.observations, buffer.actions, buffer.rewards, buffer.next_observations)
+    for table, values in zip((*tables, buffer.dones), random_rows(rows).values(), strict=True):
+        table[:, 0] = values
+    buffer.full = True
+    return buffer
+
+
+def ring_add(rows: int) -> Callable[[], object]:
+    buffer, (obs, action, reward, next_obs, ended) = _full_buffer(rows), random_rows(1).values()
+    return lambda: buffer.add(obs, next_obs, action, reward, ended, [{}])
+
+
+def ring_sample(rows: int) -> Callable[[], object]:
+    buffer = _full_buffer(rows)
+    return lambda: buffer.sample(BATCH)

@@ -103,6 +103,7 @@ void bind_acting(py::module_& module) {
   using O = const py::object&;
   py::class_<ActionMap>(module, "ActionMap")
       .def(py::init(&make_action_map))
+      .def("__deepcopy__", [](const ActionMap& map, py::handle) { return map; })
       .def("apply", [](const ActionMap& map, py::handle drawn, py::handle env_action) {
         const Index rows = Array(drawn, "action").size() / map.components();
         MappedActions(map, drawn, env_action, rows).apply(0, rows);

@@ -3,6 +3,8 @@
 #include <pybind11/numpy.h>
 
 #include <algorithm>
+#include <functional>
+#include <numeric>
 #include <string>
 
 #include "bindings/torch.h"
@@ -61,6 +63,7 @@ bool Array::from_numpy() {
   constexpr int kPlain = Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_;
   const bool native_order = dtype.byteorder() == '=' || dtype.byteorder() == '|';
   if ((array.flags() & kPlain) != kPlain || array.ndim() > kMaxAxes || !native_order) return false;
+  if (std::string_view("biufc").find(dtype.kind()) == std::string_view::npos) return false;
   axes_ = array.ndim();
   std::copy_n(array.shape(), axes_, shape_.begin());
   size_ = array.size();
@@ -99,8 +102,14 @@ bool Array::from_torch() {
   return !truth(PyObject_CallOneArg(torch().is_neg.ptr(), object_.ptr()));
 }
 
-bool Array::requires_grad() const {
-  return is_tensor_ && truth(PyObject_GetAttr(object_.ptr(), torch().requires_grad.ptr()));
+bool Array::needs_autograd() const {
+  return is_tensor_ && truth(PyObject_GetAttr(object_.ptr(), torch().requires_grad.ptr())) &&
+         truth(PyObject_CallNoArgs(torch().grad_enabled.ptr()));
+}
+
+Index Array::leading_size(size_t but) const {
+  return std::accumulate(shape_.begin(), shape_.begin() + (axes_ - but), Index{1},
+                         std::multiplies());
 }
 
 bool Array::overlaps(const Array& other) const {
@@ -132,16 +141,30 @@ Numbers Array::numbers(Index size) const {
   return {data_, dtype_};
 }
 
+py::handle torch_dtype(DType dtype) {
+  static std::array<py::handle, kDTypeNames.size()> known;
+  py::handle& found = known[static_cast<size_t>(dtype)];
+  if (!found) found = py::getattr(torch().module, name_of(dtype)).release();
+  return found;
+}
+
+py::object empty_tensor(std::optional<Index> rows, std::span<const Index> shape, py::handle dtype) {
+  const py::tuple sizes(shape.size() + (rows ? 1 : 0));
+  Py_ssize_t axis = 0;
+  if (rows) PyTuple_SET_ITEM(sizes.ptr(), axis++, py::int_(*rows).release().ptr());
+  for (const Index size : shape)
+    PyTuple_SET_ITEM(sizes.ptr(), axis++, py::int_(size).release().ptr());
+  const std::array arguments{sizes.ptr(), dtype.ptr(), torch().cpu.ptr()};
+  PyObject* tensor =
+      PyObject_Vectorcall(torch().empty.ptr(), arguments.data(), 1, torch().empty_keywords.ptr());
+  if (tensor == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(tensor);
+}
+
 py::object Array::empty(std::span<const Index> shape, DType dtype) const {
-  if (is_tensor_) {
-    const py::tuple sizes(shape.size());
-    for (size_t axis = 0; axis < shape.size(); ++axis) sizes[axis] = shape[axis];
-    return torch().empty(sizes, py::arg("dtype") = torch().module.attr(name_of(dtype)),
-                         py::arg("device") = torch().cpu);
-  }
-  if (dtype == DType::kFloat32) return py::array_t<float>(shape);
-  if (dtype == DType::kFloat64) return py::array_t<double>(shape);
-  return py::array(py::dtype(name_of(dtype)), shape);
+  if (is_tensor_) return empty_tensor(std::nullopt, shape, torch_dtype(dtype));
+  const Numbers typed{nullptr, dtype};
+  return typed.visit([&]<class T>(const T*) -> py::object { return py::array_t<T>(shape); });
 }
 
 void Array::mark_written() const {

@@ -19,6 +19,7 @@ constexpr DType dtype_of() {
   if constexpr (std::is_same_v<T, float>) return DType::kFloat32;
   if constexpr (std::is_same_v<T, double>) return DType::kFloat64;
   if constexpr (std::is_same_v<T, int64_t>) return DType::kInt64;
+  if constexpr (std::is_same_v<T, int8_t>) return DType::kInt8;
   if constexpr (std::is_same_v<T, uint8_t>) return DType::kUInt8;
   return DType::kOther;
 }
@@ -40,7 +41,10 @@ class Array {
   [[nodiscard]] std::span<const Index> shape() const { return {shape_.data(), axes_}; }
   [[nodiscard]] bool is_tensor() const { return is_tensor_; }
   [[nodiscard]] bool writable() const { return writable_; }
-  [[nodiscard]] bool requires_grad() const;
+  // Whether autograd would record an operation on it now.
+  [[nodiscard]] bool needs_autograd() const;
+  // The product of all axes but the last `but`.
+  [[nodiscard]] Index leading_size(size_t but) const;
   [[nodiscard]] bool overlaps(const Array& other) const;
   [[nodiscard]] py::handle object() const { return object_; }
 
@@ -57,8 +61,12 @@ class Array {
   }
   [[nodiscard]] const uint8_t* flags(Index size) const;
   [[nodiscard]] Numbers numbers(Index size) const;
+  // Of any numeric dtype. Write to them only if the array is writable.
+  [[nodiscard]] std::span<std::byte> bytes() const {
+    return {static_cast<std::byte*>(data_), static_cast<size_t>(size_ * item_bytes_)};
+  }
 
-  // A new, uninitialised array or tensor, whichever this is.
+  // A new, uninitialised array or tensor, whichever this is. Not for bool.
   [[nodiscard]] py::object empty(std::span<const Index> shape, DType dtype) const;
   [[nodiscard]] py::object empty_like() const { return empty(shape(), dtype_); }
 
@@ -80,6 +88,11 @@ class Array {
   DType dtype_ = DType::kOther;
   bool is_tensor_ = false, writable_ = false;
 };
+
+py::handle torch_dtype(DType dtype);
+
+// A new CPU tensor of shape [*rows, *shape].
+py::object empty_tensor(std::optional<Index> rows, std::span<const Index> shape, py::handle dtype);
 
 // Null for None.
 inline const uint8_t* optional_flags(py::handle object, const char* name, Index size) {

@@ -25,6 +25,9 @@ PYBIND11_MODULE(_core, module) {
   module.def("threads_available", threads_available);
 
   bind_scans(module);
+  bind_cg(module);
+  bind_ring(module);
+  bind_replay(module);
   bind_statistics(module);
   bind_model(module);
   bind_acting(module);

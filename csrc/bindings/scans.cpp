@@ -7,6 +7,7 @@
 
 #include "bindings/array.h"
 #include "bindings/released.h"
+#include "bindings/scalars.h"
 #include "bindings/topics.h"
 #include "core/dispatch.h"
 #include "core/threads.h"
@@ -20,22 +21,6 @@ struct Arguments {
   py::handle reward, value, next_value, log_ratio, terminated, truncated;
   py::handle gamma, gae_lambda, rho_max, c_max, n, time_axis, out;
 };
-
-std::optional<double> number_within(py::handle object, double low, double high) {
-  if (!PyFloat_Check(object.ptr()) && !PyLong_CheckExact(object.ptr())) return std::nullopt;
-  const double x = PyFloat_AsDouble(object.ptr());
-  if (PyErr_Occurred() != nullptr) {
-    PyErr_Clear();
-    return std::nullopt;
-  }
-  return x >= low && x <= high ? std::optional(x) : std::nullopt;
-}
-
-std::optional<Index> integer_within(py::handle object, Index low, Index high) {
-  if (!PyLong_CheckExact(object.ptr())) return std::nullopt;
-  const auto x = number_within(object, static_cast<double>(low), static_cast<double>(high));
-  return x ? std::optional(static_cast<Index>(*x)) : std::nullopt;
-}
 
 template <class T>
 class ScanCall {
@@ -127,8 +112,7 @@ class ScanCall {
     array = object.is(a_.reward) ? reward_ : Array::view(object);
     ready_ = ready_ && array && array->dtype() == dtype &&
              array->is_tensor() == reward_.is_tensor() &&
-             !(dtype != DType::kBool && array->requires_grad() &&
-               torch().grad_enabled().template cast<bool>());
+             (dtype == DType::kBool || !array->needs_autograd());
     return ready_ ? &*array : nullptr;
   }
 

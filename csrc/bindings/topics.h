@@ -6,6 +6,9 @@
 namespace fastrl {
 
 void bind_scans(pybind11::module_& module);
+void bind_cg(pybind11::module_& module);
+void bind_ring(pybind11::module_& module);
+void bind_replay(pybind11::module_& module);
 void bind_statistics(pybind11::module_& module);
 void bind_model(pybind11::module_& module);
 void bind_acting(pybind11::module_& module);

@@ -16,6 +16,10 @@ struct ExchangeTable {
 
 Torch loaded;
 
+py::object interned(const char* text) {
+  return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(text));
+}
+
 }  // namespace
 
 void load_torch() {
@@ -36,13 +40,14 @@ void load_torch() {
       .tensor_type = keep(tensor),
       .parameter_type = keep(module.attr("nn").attr("Parameter")),
       .is_neg = keep(tensor.attr("is_neg")),
-      .requires_grad = keep(py::str("requires_grad")),
+      .requires_grad = keep(interned("requires_grad")),
       .empty = keep(module.attr("empty")),
       .cpu = keep(module.attr("device")("cpu")),
       .increment_version = keep(module.attr("autograd").attr("graph").attr("increment_version")),
       .get_num_threads = keep(module.attr("get_num_threads")),
       .grad_enabled = keep(module.attr("is_grad_enabled")),
       .module = keep(module),
+      .empty_keywords = keep(py::make_tuple(interned("dtype"), interned("device"))),
       .describe = table->describe};
 }
 

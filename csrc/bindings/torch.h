@@ -25,7 +25,7 @@ struct TensorLayout {
 struct Torch {
   py::handle tensor_type, parameter_type;
   py::handle is_neg, requires_grad, empty, cpu, increment_version, get_num_threads, grad_enabled;
-  py::handle module;
+  py::handle module, empty_keywords;
   int (*describe)(void* tensor, TensorLayout* out);
 };
 

@@ -2,6 +2,6 @@
 
 namespace fastrl::FASTRL_LEVEL {
 
-constinit const Kernels kKernels{&kScan, &kDense, &kDistributions, &kLosses, &kOptimizers};
+constinit const Kernels kKernels{&kScan, &kCg, &kDense, &kDistributions, &kLosses, &kOptimizers};
 
 }  // namespace fastrl::FASTRL_LEVEL

@@ -1,6 +1,7 @@
 // The table through which the rest of the core calls one instruction set's kernels.
 #pragma once
 
+#include "cpu/cg.h"
 #include "cpu/dense.h"
 #include "cpu/distributions.h"
 #include "cpu/losses.h"
@@ -11,6 +12,7 @@ namespace fastrl {
 
 struct Kernels {
   const ScanKernels* scan;
+  const CgKernels* cg;
   const DenseKernels* dense;
   const DistributionKernels* distributions;
   const LossKernels* losses;
@@ -20,6 +22,7 @@ struct Kernels {
 #ifdef FASTRL_LEVEL
 namespace FASTRL_LEVEL {
 extern const ScanKernels kScan;
+extern const CgKernels kCg;
 extern const DenseKernels kDense;
 extern const DistributionKernels kDistributions;
 extern const LossKernels kLosses;

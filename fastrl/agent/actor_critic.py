@@ -12,7 +12,7 @@ from torch import nn
 from fastrl.agent.acting import Sample, act_on
 from fastrl.agent.base import Agent, StatsT
 from fastrl.agent.env_link import EnvLink
-from fastrl.agent.networks import build_model, idle_options
+from fastrl.agent.networks import build_model, idle_options, inactive_layers
 from fastrl.agent.on_policy_config import OnPolicyConfig
 from fastrl.agent.optimizers import Optimizers
 from fastrl.agent.options import choice
@@ -30,6 +30,10 @@ from fastrl.spaces.observations import ObservationLayout
 
 ConfigT = TypeVar("ConfigT", bound=OnPolicyConfig)
 
+_GIVE_WEIGHTS_MEANING = (
+    *("hidden", "activation", "shared_trunk", "initial_std", "state_dependent_std"),
+    *("normalize_obs", "obs_clip", "normalize_reward", "scale_actions", "action_bound"),
+)
 _LOSSES = ("policy_loss", "value_loss", "loss")
 
 
@@ -67,6 +71,9 @@ class ActorCritic(Agent[ConfigT, StatsT]):
                         f"n_envs={options['n_envs']}, but the source brings {self._link.count} of "
                         "its own; give an id or a factory to have more made"
                     )
+                if self._config.n_envs != defaults.n_envs:
+                    message = f"n_envs has no effect: the source brings {self._link.count}"
+                    warnings.warn(message, stacklevel=2)
                 self._config = self._config.replace(n_envs=self._link.count)
             given = {"policy": policy, "critic": critic}
             networks = {name: network for name, network in given.items() if network is not None}
@@ -79,6 +86,12 @@ class ActorCritic(Agent[ConfigT, StatsT]):
         for name, reason in self._idle():
             if getattr(self._config, name) != getattr(defaults, name):
                 warnings.warn(f"{name} has no effect: {reason}", stacklevel=2)
+        if layers := inactive_layers(self._model):
+            warnings.warn(
+                f"the networks run in eval mode, where {' and '.join(layers)} layers neither drop "
+                "units nor gather statistics; LayerNorm works in either mode",
+                stacklevel=2,
+            )
         self._collector: Collector | None = None
         self._reward_scale = RewardScale()
         self._progress = np.zeros((0, 3))  # of the episodes in the user's own rollouts
@@ -201,8 +214,7 @@ class ActorCritic(Agent[ConfigT, StatsT]):
         """All of the state but the networks, whose misfit isn't the file's fault."""
         self.normalizer.frozen = bool(state["normalizer_frozen"])
         self._progress = state["open_episodes"].double().reshape(-1, 3).numpy().copy()
-        if self._config.normalize_reward:
-            self._reward_scale = RewardScale(**state["reward_scale"])
+        self._reward_scale = RewardScale(**state["reward_scale"])
         same_rates = all(
             self._config._to_plain()[name] == state["config"][name]
             for name in ("lr", "critic_lr", "lr_schedule", "critic_lr_schedule")
@@ -223,8 +235,17 @@ class ActorCritic(Agent[ConfigT, StatsT]):
         for name in given:
             if keywords.get(name) is None:
                 raise ValueError(f"{path} was saved with a {name} of your own: pass {name}= again")
+        plain = config._to_plain()
+        for name in _GIVE_WEIGHTS_MEANING:
+            if name in plain and plain[name] != state["config"].get(name, plain[name]):
+                raise ValueError(
+                    f"{name} can't be changed: the weights in {path} were learned with "
+                    f"{name}={state['config'][name]!r}"
+                )
         link = saved
         if env is not None:
+            if not isinstance(env, str) and not callable(env):  # finished, so it takes no arguments
+                config = config.replace(env_kwargs={})
             link = EnvLink.open(env, config)
             require_spaces(link.spaces, saved.spaces)
         agent = cls(link, config, lr=config.lr, **keywords)  # type: ignore[arg-type]

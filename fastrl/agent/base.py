@@ -45,7 +45,8 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
         self._streams = Streams(self._seed)
         self._device = _usable(device)
         self._steps = self._iteration = 0
-        self._folder: Path | None = None  # the run folder that this agent may go on writing
+        # The checkpoints that it read or wrote: it may go on in a run folder that holds one.
+        self._own_files: set[tuple[int, ...] | None] = set()
 
     @property
     def config(self) -> ConfigT:
@@ -129,7 +130,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
 
     def _open_folder(self, out: PathLike) -> RunFolder:
         path = Path(out).resolve()
-        if path != self._folder and holds_a_run(path):
+        if holds_a_run(path) and _identity(path / CHECKPOINT) not in self._own_files - {None}:
             raise FileExistsError(
                 f"{out} already holds a run: choose another folder, or continue that one with "
                 "fastrl.load"
@@ -143,9 +144,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
             "versions": {"fastrl": __version__, "torch": str(torch.__version__)},
             "options": self._config._to_plain(),
         }
-        folder = RunFolder(path, description, self._steps)
-        self._folder = path
-        return folder
+        return RunFolder(path, description, self._steps)
 
     def save(self, path: PathLike) -> None:
         """Writes a checkpoint. An earlier file there stays whole until the new one is."""
@@ -161,6 +160,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
             **self._state(),
         }
         write_state(path, "checkpoint", state)
+        self._own_files.add(_identity(Path(path)))
 
     @classmethod
     def load(cls, path: PathLike, *, env: Any = None, **keywords: Any) -> Self:
@@ -181,6 +181,8 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
         names = {field.name for field in dataclasses.fields(config_type)}
         options = {name: keywords.pop(name) for name in names & keywords.keys()}
         if config is None:
+            if own := sorted(plain.keys() - names):
+                raise ValueError(f"{path} has options of your own, {own}: pass config= again")
             config = config_type._from_plain(plain, options)
         reseeded = keywords.get("seed") is not None
         keywords["seed"] = keywords["seed"] if reseeded else seed
@@ -189,8 +191,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
         if not reseeded:
             with reading(path):
                 agent._streams.restore(state["streams"])
-        file = Path(path).resolve()
-        agent._folder = file if file.is_dir() else file.parent if file.name == CHECKPOINT else None
+        agent._own_files.add(_identity(_checkpoint_at(path)))
         return agent
 
     @abstractmethod
@@ -220,7 +221,19 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
 
 def read_checkpoint(path: PathLike) -> dict[str, Any]:
     """From a file, or a run folder."""
-    return read_state(Path(path) / CHECKPOINT if Path(path).is_dir() else path, "checkpoint")
+    return read_state(_checkpoint_at(path), "checkpoint")
+
+
+def _checkpoint_at(path: PathLike) -> Path:
+    return Path(path) / CHECKPOINT if Path(path).is_dir() else Path(path)
+
+
+def _identity(file: Path) -> tuple[int, ...] | None:
+    """Changes whenever the file is written again."""
+    if not file.exists():
+        return None
+    found = file.stat()
+    return found.st_dev, found.st_ino, found.st_mtime_ns
 
 
 def _usable(device: torch.device | str) -> torch.device:

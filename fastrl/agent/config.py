@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Self
 
+import numpy as np
 import tomli_w
 
 from fastrl._arguments import suggestion
@@ -85,6 +86,7 @@ def options_of(config: type) -> dict[str, tuple[Kind, str]]:
 def _encode(value: Any) -> Any:
     if value is None:
         return _NESTED_NONE
+    value = value.item() if isinstance(value, np.generic) else value
     if type(value) in (bool, int, float, str):
         return value
     if type(value) in (list, tuple):

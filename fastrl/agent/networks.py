@@ -7,12 +7,15 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
+from torch.nn.modules.batchnorm import _BatchNorm
+from torch.nn.modules.dropout import _DropoutNd
 
 from fastrl.agent.on_policy_config import OnPolicyConfig
 from fastrl.agent.streams import Streams
 from fastrl.engine.seam import Model
 from fastrl.nets.defaults import body, linear
-from fastrl.nets.heads import head_for
+from fastrl.nets.distributions import Categorical, MultiCategorical
+from fastrl.nets.heads import Head, head_for
 from fastrl.nets.normalizer import ObservationNormalizer
 from fastrl.nets.policy import Policy
 from fastrl.nets.seeding import seeded_torch
@@ -53,7 +56,7 @@ def build_model(
             return nn.Sequential(*layers, linear(width, outputs, gain, random))
 
         net = network("policy", head.inputs, _POLICY_GAIN)
-        policy = net if isinstance(net, Policy) else Policy(net, head)
+        policy = _whole(net, head) if isinstance(net, Policy) else Policy(net, head)
         critic = network("critic", 1, 1.0)
         policy.to(device).eval()
         critic.to(device).eval()
@@ -77,6 +80,13 @@ def build_model(
     )
 
 
+def inactive_layers(model: Model) -> list[str]:
+    """The kinds of layer that do their usual job only in train mode."""
+    dropout = (x for x in model.modules() if isinstance(x, _DropoutNd) and x.p > 0)
+    norms = (x for x in model.modules() if isinstance(x, _BatchNorm) and x.track_running_stats)
+    return sorted({type(layer).__name__ for layer in (*dropout, *norms)})
+
+
 def idle_options(model: Model) -> Iterator[tuple[str, str]]:
     """Options that have no effect on this model, each with the reason."""
     if len(model.given) == 2:
@@ -87,6 +97,21 @@ def idle_options(model: Model) -> Iterator[tuple[str, str]]:
             yield name, "the actions are discrete"
     elif model.policy.head is None:
         yield from ((name, "the policy makes its own distribution") for name in gaussian)
+
+
+def _whole(policy: Policy, head: Head) -> Policy:
+    """Another agent's policy brings its head, which must be what these options would make."""
+    if policy.head is not None:
+        traits = [
+            (type(x), x.inputs, getattr(x, "squashed", None), getattr(x, "log_initial_std", None))
+            for x in (policy.head, head)
+        ]
+        if traits[0] != traits[1]:
+            raise ValueError(
+                "this policy's head is for another action space, initial_std, state_dependent_std "
+                "or action_bound: pass policy.net to get a new head"
+            )
+    return policy
 
 
 @torch.no_grad()
@@ -124,7 +149,12 @@ def _fit_policy(policy: Policy, probe: Tensor, actions: ActionLayout) -> tuple[i
             f"the policy's distribution must draw {actions.size} numbers a row for "
             f"{actions.space!r}; it draws {list(batch + event)} for B = {_PROBE_ROWS}"
         )
-    logits = getattr(distribution, "logits", None)
+    if actions.family != "gaussian" and distribution.has_rsample:
+        name = type(output).__name__
+        raise ValueError(f"the policy's {name} is continuous, and {actions.space!r} is not")
+    logits = (
+        distribution.logits if isinstance(distribution, Categorical | MultiCategorical) else None
+    )
     if actions.choices and logits is not None and logits.shape[-1] != actions.features:
         raise ValueError(
             f"the policy's distribution has {logits.shape[-1]} choices, and {actions.space!r} "

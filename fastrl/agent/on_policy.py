@@ -55,12 +55,13 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
     def _terms(self, batch: Batch) -> Terms:
         distribution = policy_loss = mean_entropy = value_loss = None
         if batch._trains_policy:
-            distribution = self.policy(batch.obs, batch.action_mask)
+            obs = batch.obs.clone() if self._model.given else batch.obs  # it may write to its input
+            distribution = self.policy(obs, batch.action_mask)
             policy_loss = _scalar("policy_loss", self.policy_loss(distribution, batch))
             with nullcontext() if self._objective().entropy_coef else torch.no_grad():
                 mean_entropy = entropy(distribution, batch.action, batch.old_log_prob).mean()
         if batch._trains_critic:
-            value = self.critic(batch.obs).reshape(-1)
+            value = self.critic(batch.obs.clone() if self._model.given else batch.obs).reshape(-1)
             value_loss = _scalar("value_loss", self.value_loss(value, batch))
         batch._terms = Terms(distribution, policy_loss, mean_entropy, value_loss)
         return batch._terms

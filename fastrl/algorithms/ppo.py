@@ -86,6 +86,10 @@ class PPO(OnPolicyAgent[PPOConfig, PPOStats]):
     def value_loss(self, value: Tensor, batch: Batch) -> Tensor:
         errors = self._value_errors(value, batch.value_target)
         if (limit := self.config.value_clip) is not None:
+            if errors.shape != value.shape:
+                raise ValueError(
+                    'value_clip needs a value_loss with one number a row: reduction="none"'
+                )
             held = value.clamp(batch.old_value - limit, batch.old_value + limit)
             errors = torch.maximum(errors, self._value_errors(held, batch.value_target))
         return errors.mean()

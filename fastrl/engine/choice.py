@@ -1,7 +1,9 @@
 """Which engine serves a model, kept true as the user changes the model."""
 
 from collections.abc import Callable
+from typing import Any
 
+from fastrl._extension import core
 from fastrl.engine.eligibility import IneligibleError, watch
 from fastrl.engine.native import NativeEngine
 from fastrl.engine.seam import Engine, Model
@@ -29,24 +31,28 @@ class EngineChoice:
             objection,
             watched,
         )
+        self._engine: Engine | None = None
+        self._watch: core.Watch | None = None
         self._choose()
 
     def current(self) -> Engine:
-        if self._watch is not None and self._watch.changed():
-            self._choose()
+        if self._engine is None or (self._watch is not None and self._watch.changed()):
+            return self._choose()
         return self._engine
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy chooses anew, for its own tensors."""
+        return {**vars(self), "_engine": None, "_watch": None}
 
     @property
     def reason(self) -> str:
         self.current()
         return self._reason
 
-    def _choose(self) -> None:
-        self._engine: Engine
+    def _choose(self) -> Engine:
         if self._wanted == "torch":
             self._engine, self._reason = TorchEngine(self._model), 'engine="torch" was asked for'
-            self._watch = None
-            return
+            return self._engine
         try:
             if objection := self._objection():
                 raise IneligibleError(objection)
@@ -57,3 +63,4 @@ class EngineChoice:
                 raise ValueError(f'engine="native" can\'t serve this agent: {reason}') from None
             self._engine, self._reason = TorchEngine(self._model), str(reason)
         self._watch = watch(self._model, self._watched)
+        return self._engine

@@ -134,4 +134,5 @@ def watch(model: Model, attributes: list[tuple[object, str]]) -> core.Watch:
     for optimizer in model.optimizers:
         dicts += [vars(optimizer), optimizer.state, *optimizer.state.values()]
         dicts += [*optimizer.param_groups, *(getattr(optimizer, x) for x in _OPTIMIZER_HOOKS)]
+    dicts = [each for each in dicts if isinstance(each, dict)]  # a scripted module has imitations
     return core.Watch(dicts, attributes, "lr")  # the rate is read anew for each update

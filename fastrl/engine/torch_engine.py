@@ -51,10 +51,8 @@ class TorchActing:
     def step(self, t: int) -> NDArray[Any]:
         model, actions = self._model, self._model.actions
         # A user's distribution draws from torch's generator, which this step's noise seeds.
-        seed = (
-            0 if self._noise is None or not model.given else self._noise[t].view(np.uint32).ravel()
-        )
-        with torch.no_grad(), running(model, np.random.default_rng(seed) if model.given else None):
+        seed = 0 if self._noise is None else self._noise[t].view(np.uint32).ravel()[:8]
+        with torch.no_grad(), running(model, seed):
             for first in range(0, self.action.shape[1], model.chunk_size):
                 self._draw(t, slice(first, first + model.chunk_size))
         if not np.isfinite(self.action[t]).all() or np.isnan(self.log_prob[t]).any():
@@ -70,7 +68,7 @@ class TorchActing:
         model, head = self._model, self._model.policy.head
 
         def tensor(table: NDArray[Any]) -> torch.Tensor:
-            return torch.from_numpy(table[t, rows]).to(model.device)
+            return torch.from_numpy(table[t, rows].copy()).to(model.device)
 
         features = model.normalizer._encode([tensor(table) for table in self._obs])
         mask = None if self._mask is None or self._mask[t].all() else tensor(self._mask)

@@ -1,8 +1,8 @@
 """A rollout as the torch engine's networks see it, and the passes over it that change no weight."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
-from typing import TypeAlias
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeAlias
 
 import numpy as np
 import torch
@@ -19,39 +19,36 @@ from fastrl.nets.seeding import seeded_torch
 Rows: TypeAlias = Tensor | slice
 
 
-@contextmanager
-def running(
-    model: Model, random: np.random.Generator | None, train: bool = False
-) -> Iterator[None]:
-    """Runs the networks on their own randomness. Outside gradient steps they are in eval mode."""
-    with nullcontext() if random is None else seeded_torch(random, model.device):
-        try:
-            if train or model.policy.net.training or model.critic.training:
-                _set_mode(model, train)
-            yield
-        finally:
-            if train:
-                _set_mode(model, False)
+def running(model: Model, seed: Any = 0) -> AbstractContextManager[None]:
+    """Runs users' networks in eval mode, and on randomness from `seed`, or from that generator.
 
-
-def _set_mode(model: Model, train: bool) -> None:
-    model.policy.train(train)
-    model.critic.train(train)
+    In train mode, dropout and batch norm would make the policy that is updated differ from the one
+    that acted, and make a row's result depend on its minibatch.
+    """
+    if not model.given:
+        return nullcontext()
+    if model.policy.net.training or model.critic.training:
+        model.policy.eval()
+        model.critic.eval()
+    return seeded_torch(np.random.default_rng(seed), model.device)
 
 
 @torch.no_grad()
 def values_of(model: Model, obs: Sequence[Tensor]) -> Tensor:
     """The critic's [rows] values of raw observations, one [rows, ...] tensor a leaf."""
     values = torch.empty(len(obs[0]), dtype=torch.float32, device=model.device)
-    with running(model, np.random.default_rng(0) if model.given else None):
+    with running(model):
         for first in range(0, len(values), model.chunk_size):
             rows = slice(first, first + model.chunk_size)
-            values[rows] = model.critic(model.normalizer._encode([x[rows] for x in obs])).flatten()
+            values[rows] = model.critic(
+                model.normalizer._encode([_take(x, rows) for x in obs])
+            ).flatten()
     return values
 
 
 def _take(table: Tensor, rows: Rows) -> Tensor:
-    return table[rows] if isinstance(rows, slice) else table.index_select(0, rows)  # the faster way
+    """Always a copy, since a user's module may write to its input."""
+    return table[rows].clone() if isinstance(rows, slice) else table.index_select(0, rows)
 
 
 class Samples:
@@ -79,8 +76,14 @@ class Samples:
         for rows, distribution in self._sweep():
             log_probs.append(distribution.log_prob(self.action[rows]))
             packed += [] if head is None else [head.pack(distribution)]
-        given = self._data.log_prob
-        self.old_log_prob = torch.cat(log_probs) if given is None else self._data.samples(given)
+        current, given = torch.cat(log_probs), self._data.log_prob
+        if head is None and not current.isfinite().all():
+            action = self.action[~current.isfinite()][0].tolist()
+            raise FloatingPointError(
+                f"the policy's distribution gives the action {action} no finite log-probability; "
+                'in place of a tanh transform, return the means and use action_bound="tanh"'
+            )
+        self.old_log_prob = current if given is None else self._data.samples(given)
         if head is None:  # a user's distribution can't be sliced, so it is computed again
             state = {**dict(policy.named_parameters()), **dict(policy.named_buffers())}
             self._old_weights = {name: tensor.detach().clone() for name, tensor in state.items()}
@@ -90,7 +93,7 @@ class Samples:
     def _sweep(self) -> Iterator[tuple[Rows, Distribution]]:
         model = self._model
         for rows in self.chunks():
-            with torch.no_grad(), running(model, np.random.default_rng(0) if model.given else None):
+            with torch.no_grad(), running(model):
                 distribution = self.distribution(rows)
             yield rows, distribution
 
@@ -101,7 +104,7 @@ class Samples:
     def features(self, rows: Rows) -> Tensor:
         if self._features is not None:
             return _take(self._features, rows)
-        return self._model.normalizer._encode([part[rows] for part in self._obs])
+        return self._model.normalizer._encode([_take(part, rows) for part in self._obs])
 
     def mask(self, rows: Rows) -> Tensor | None:
         return None if self._mask is None else self._mask[rows]
@@ -115,12 +118,8 @@ class Samples:
         policy = self._model.policy
         if policy.head is not None:
             return policy.head.unpack(self._old[rows])
-        was_training = policy.training
-        try:
-            inputs = (self.features(rows), self.mask(rows))
-            old: Distribution = functional_call(policy.eval(), self._old_weights, inputs)
-        finally:
-            policy.train(was_training)
+        inputs = (self.features(rows), self.mask(rows))
+        old: Distribution = functional_call(policy, self._old_weights, inputs)
         return old
 
     def batch(

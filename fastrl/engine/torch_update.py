@@ -60,7 +60,7 @@ class TorchUpdate:
         step = _Step(model, self.samples, loss, targets, descent)
         sums = np.zeros(5)
         samples = steps = 0
-        with running(model, model.random, train=True), torch.enable_grad():
+        with running(model, model.random), torch.enable_grad():
             try:
                 for rows in minibatches:
                     measured = step.backward(rows)

@@ -85,7 +85,7 @@ class VectorStepper:
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, dict[int, Any]]:
         obs, info = self._env.reset(seed=seed, options=options)
         self._resetting = np.zeros_like(self._resetting)
-        return obs, dict(_masks(info, ~self._resetting))
+        return obs, dict(_entries(info, "action_mask", ~self._resetting))
 
     def step(self, actions: NDArray[Any]) -> VectorStep:
         obs, reward, terminated, truncated, info = self._env.step(actions)
@@ -95,17 +95,19 @@ class VectorStepper:
         truncated = self._one_each("truncated", truncated, np.bool_) & valid
         ended = terminated | truncated
         final_obs = {}
-        masks = dict(_masks(info, ~ended | (self._mode is AutoresetMode.SAME_STEP)))
+        masks = dict(
+            _entries(info, "action_mask", ~ended | (self._mode is AutoresetMode.SAME_STEP))
+        )
         if self._mode is AutoresetMode.NEXT_STEP:
             self._resetting = ended
         elif ended.any() and self._mode is AutoresetMode.SAME_STEP:
-            if "final_obs" not in info:
+            final_obs = dict(_entries(info, "final_obs", ended))
+            if len(final_obs) < ended.sum():
                 raise ValueError("an episode ended in same-step mode, but info has no 'final_obs'")
-            final_obs = {i: pick(info["final_obs"], i) for i in np.flatnonzero(ended).tolist()}
         elif ended.any():
             final_obs = {i: pick(obs, i) for i in np.flatnonzero(ended).tolist()}
             obs, info = self._env.reset(options={"reset_mask": ended.copy()})
-            masks.update(_masks(info, ended))
+            masks.update(_entries(info, "action_mask", ended))
         return VectorStep(obs, reward, terminated, truncated, valid, final_obs, masks)
 
     def _one_each(self, name: str, values: Any, dtype: type) -> NDArray[Any]:
@@ -147,7 +149,10 @@ def pick(batch: Any, i: int) -> Any:
     return item.copy() if isinstance(item, np.ndarray) else item
 
 
-def _masks(info: dict[str, Any], wanted: NDArray[np.bool_]) -> Iterator[tuple[int, Any]]:
-    if "action_mask" in info:
-        for i in np.flatnonzero(wanted & info.get("_action_mask", True)).tolist():
-            yield i, pick(info["action_mask"], i)
+def _entries(info: Any, key: str, wanted: NDArray[np.bool_]) -> Iterator[tuple[int, Any]]:
+    """From a dict of batches, or a list of dicts, for the wanted environments that have `key`."""
+    if isinstance(info, list | tuple):
+        yield from ((i, own[key]) for i, own in enumerate(info) if wanted[i] and key in own)
+    elif key in info:
+        for i in np.flatnonzero(wanted & info.get("_" + key, True)).tolist():
+            yield i, pick(info[key], i)

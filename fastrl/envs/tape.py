@@ -7,8 +7,9 @@ import torch
 from numpy.typing import NDArray
 
 from fastrl.envs.rollout import Rollout
-from fastrl.envs.transitions import SCALAR, describe
+from fastrl.envs.transitions import describe
 from fastrl.spaces.actions import ActionLayout
+from fastrl.spaces.leaves import SCALAR
 from fastrl.spaces.observations import ObservationLayout
 
 

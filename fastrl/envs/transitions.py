@@ -4,16 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from fastrl.envs.rollout import Rollout
 from fastrl.spaces.actions import ActionLayout
-from fastrl.spaces.leaves import Leaf
+from fastrl.spaces.leaves import FLAG, SCALAR, Leaf
 from fastrl.spaces.observations import ObservationLayout
-
-SCALAR = Leaf(spaces.Box(-np.inf, np.inf, ()), "a scalar")
-FLAG = Leaf(spaces.Box(0, 1, (), np.bool_), "a flag")
 
 
 class Transitions(NamedTuple):
@@ -63,6 +59,8 @@ def checked(
             and not value.requires_grad
         ):
             return value
+        if isinstance(value, tuple):  # from_episodes took a Box's tuple of numbers for its parts
+            value = torch.stack(value, dim=2)
         return torch.from_numpy(np.require(leaf.conform(name, value, batch), None, ["C", "W"]))
 
     def sound(name: str, leaf: Leaf, value: Any) -> Tensor:

@@ -34,7 +34,8 @@ def write_state(path: PathLike, kind: str, state: Mapping[str, Any]) -> None:
             raise OSError(f"can't write {path}: {error}") from None
 
 
-def read_state(path: PathLike, kind: str) -> dict[str, Any]:
+def read_state(path: PathLike, kind: str, *, mapped: bool = False) -> dict[str, Any]:
+    """`mapped` tensors take no memory, but change or vanish with the file: copy and drop them."""
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     try:
@@ -43,6 +44,7 @@ def read_state(path: PathLike, kind: str) -> dict[str, Any]:
             if "fastrl" not in metadata:
                 raise ValueError(f"{path} is a safetensors file, but fastrl didn't write it")
             tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            tensors = tensors if mapped else {name: x.clone() for name, x in tensors.items()}
     except SafetensorError as error:
         raise ValueError(f"{path} is damaged, or is no fastrl {kind}: {error}") from None
     with reading(path):

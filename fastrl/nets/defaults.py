@@ -59,17 +59,15 @@ class ImageFeatures(nn.Module):
         for k, leaf in enumerate(layout.leaves):
             size = leaf.features
             if leaf.kind == "image":
-                self.convolutions[str(k)], size = _cnn(*image_shape(leaf.shape)[:3], random)
+                planes, height, width, colours = image_shape(leaf.shape)
+                self.convolutions[str(k)], size = _cnn(planes * colours, height, width, random)
             self.outputs += size
 
     def forward(self, obs: Tensor) -> Tensor:
         parts = list(obs.flatten(1).split([leaf.features for leaf in self._leaves], dim=1))
         for key, cnn in self.convolutions.items():
-            channels, height, width, last = image_shape(self._leaves[int(key)].shape)
-            pixels = parts[int(key)]
-            if last:
-                pixels = pixels.reshape(-1, height, width, channels).permute(0, 3, 1, 2)
-            parts[int(key)] = cnn(pixels.reshape(-1, channels, height, width))
+            pixels = parts[int(key)].reshape(-1, *image_shape(self._leaves[int(key)].shape))
+            parts[int(key)] = cnn(pixels.movedim(-1, 2).flatten(1, 2))
         return torch.cat(parts, dim=1)
 
 

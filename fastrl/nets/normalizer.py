@@ -56,7 +56,7 @@ class ObservationNormalizer(nn.Module):
                 x = x.float() / 255
             elif leaf.kind == "continuous" and self._tracked:
                 span = slice(first, first := first + leaf.size)
-                x = (x - self.mean[span]) * (self.variance[span] + _EPSILON).rsqrt()
+                x = (x.double() - self.mean[span]) * (self.variance[span] + _EPSILON).rsqrt()
                 x = x if self._clip is None else x.clamp(-self._clip, self._clip)
             columns.append(x.float())
         features = columns[0] if len(columns) == 1 else torch.cat(columns, 1)

@@ -1,5 +1,15 @@
 """Kernels for any training loop. They take NumPy arrays or tensors, and return the same kind."""
 
+from fastrl.ops.cg import CGResult, conjugate_gradient
+from fastrl.ops.cg_definition import CGStatus
 from fastrl.ops.scans import discounted_returns, gae, n_step_returns, vtrace
 
-__all__ = ["discounted_returns", "gae", "n_step_returns", "vtrace"]
+__all__ = [
+    "CGResult",
+    "CGStatus",
+    "conjugate_gradient",
+    "discounted_returns",
+    "gae",
+    "n_step_returns",
+    "vtrace",
+]

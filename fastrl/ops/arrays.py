@@ -16,6 +16,13 @@ def traced() -> bool:
     return is_compiling() or forward_ad._current_level >= 0 or torch._C._is_tracing()
 
 
+def transformed() -> bool:
+    """Whether forward mode or torch.func is at work; a registered operator serves neither."""
+    if is_compiling():
+        return False
+    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
+
+
 def as_tensor(name: str, value: object) -> Tensor:
     """Real numbers as a tensor, sharing their memory where torch allows."""
     if isinstance(value, Tensor):

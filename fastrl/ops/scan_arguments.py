@@ -10,7 +10,7 @@ from torch import Tensor
 from fastrl._arguments import integer, number
 from fastrl._extension import core
 from fastrl.ops import scan_definitions as definitions
-from fastrl.ops.arrays import Operands, plain, traced, working_dtype
+from fastrl.ops.arrays import Operands, plain, traced, transformed, working_dtype
 
 RETURNS, GAE, VTRACE, N_STEP = 1, 2, 3, 4  # csrc/cpu/scan.h: ScanKind
 
@@ -33,6 +33,7 @@ def general_scan(kind: int, *arguments: Any) -> Any:
     for required in _REQUIRED[kind]:
         if given[required] is None:
             raise TypeError(f"{name}: {required} must be an array, got None")
+    gamma = gamma.item() if isinstance(gamma, np.ndarray) and gamma.ndim == 0 else gamma
     if isinstance(gamma, (Tensor, np.ndarray, list, tuple)):
         given["gamma"] = gamma
     else:
@@ -90,7 +91,7 @@ def _converted(operands: Operands, axis: int, dtype: torch.dtype) -> dict[str, T
 def _flag(operands: Operands, name: str, tensor: Tensor) -> Tensor:
     flag = plain(tensor, torch.bool)
     # Reading values would stall another device, and can't be traced.
-    readable = not traced() and tensor.is_cpu and not definitions.transformed()
+    readable = not traced() and tensor.is_cpu and not transformed()
     if tensor.dtype != torch.bool and readable and not torch.equal(flag.to(tensor.dtype), tensor):
         raise ValueError(f"{operands.operation}: {name} must hold only booleans, or 0 and 1")
     return flag

@@ -8,18 +8,11 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 
 from fastrl._extension import core
+from fastrl.ops.arrays import transformed
 
 _LINEAR = 0  # csrc/cpu/scan.h: ScanKind
-
-
-def transformed() -> bool:
-    """Whether forward mode or torch.func is at work; a registered operator serves neither."""
-    if torch.compiler.is_compiling():
-        return False
-    return forward_ad._current_level >= 0 or torch._C._are_functorch_transforms_active()
 
 
 def reverse_scan(offset: Tensor, slope: Tensor) -> Tensor:

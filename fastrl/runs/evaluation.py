@@ -1,6 +1,7 @@
 """Scoring an agent, or any function from observation to action, on whole episodes."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias
@@ -9,6 +10,7 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
+from torch import nn
 
 from fastrl._arguments import integer
 from fastrl.envs.collector import Collector
@@ -51,14 +53,16 @@ def evaluate(
     seed: int = 0,
     reset_options: Mapping[str, Any] | None = None,
     env_kwargs: Mapping[str, Any] | None = None,
+    max_episode_steps: int = 100_000,
 ) -> Evaluation:
     """Runs `episodes` whole episodes. An agent acts deterministically.
 
     Each episode is reset with a seed of its own, so one `seed` gives every actor the same
     episodes, and short ones aren't favoured in a VectorEnv. An id means gymnasium's environment.
+    An episode that reaches `max_episode_steps` is cut there, with a warning.
     """
     episodes, seed = integer("episodes", episodes, 1), integer("seed", seed, 0)
-    act = _as_function(actor)
+    act, limit = _as_function(actor), integer("max_episode_steps", max_episode_steps, 1)
     options = None if reset_options is None else dict(reset_options)
     # Hashed, so that neighbouring seeds share no episode.
     first = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1)
@@ -70,20 +74,24 @@ def evaluate(
         results: list[_Episode] = []
         while (done := len(results)) < episodes:
             if isinstance(envs.live, list):
-                results.append(_episode(act, envs.live[0], first + done, options))
+                results.append(_episode(act, envs.live[0], first + done, options, limit))
             else:
-                results += _episodes(act, envs.live, first + done, options, episodes - done)
+                results += _episodes(act, envs.live, first + done, options, limit)[
+                    : episodes - done
+                ]
     finally:
         envs.close()
     for number, (total, length) in enumerate(results):
         if not math.isfinite(total):
             raise ValueError(f"the reward at step {length - 1} of episode {number} is {total}")
     returns, lengths = zip(*results, strict=True)
+    if cut := lengths.count(limit):
+        warnings.warn(f"{cut} of {episodes} episodes were cut at {limit:,} steps", stacklevel=2)
     return Evaluation(np.array(returns, np.float64), np.array(lengths, np.int64))
 
 
 def _as_function(actor: Any) -> _Act:
-    if hasattr(actor, "act"):
+    if hasattr(actor, "act") and not isinstance(actor.act, nn.Module):  # a layer may be so named
         return lambda obs, mask: (
             actor.act(obs) if mask is None else actor.act(obs, action_mask=mask)
         )
@@ -92,10 +100,12 @@ def _as_function(actor: Any) -> _Act:
     return lambda obs, _: actor(obs)
 
 
-def _episode(act: _Act, env: Env[Any, Any], seed: int, options: dict[str, Any] | None) -> _Episode:
+def _episode(
+    act: _Act, env: Env[Any, Any], seed: int, options: dict[str, Any] | None, limit: int
+) -> _Episode:
     obs, info = env.reset(seed=seed, options=options and dict(options))
     total, length, ended = 0.0, 0, False
-    while not ended and math.isfinite(total):
+    while not ended and length < limit and math.isfinite(total):
         obs, reward, terminated, truncated, info = env.step(act(obs, info.get("action_mask")))
         total += reward.item() if hasattr(reward, "item") else float(reward)
         length, ended = length + 1, bool(terminated or truncated)
@@ -103,19 +113,19 @@ def _episode(act: _Act, env: Env[Any, Any], seed: int, options: dict[str, Any] |
 
 
 def _episodes(
-    act: _Act, env: VectorEnv, seed: int, options: dict[str, Any] | None, wanted: int
+    act: _Act, env: VectorEnv, seed: int, options: dict[str, Any] | None, limit: int
 ) -> list[_Episode]:
     """The first episode of each environment after a reset. Later ones only keep them in step."""
     stepper = VectorStepper(env)
     obs, masks = stepper.reset(seed, options and dict(options))
     totals, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, np.int64)
-    counting = np.arange(env.num_envs) < wanted
+    counting = np.ones(env.num_envs, np.bool_)
     while counting.any():
         step = stepper.step(
             np.stack([act(pick(obs, i), masks.get(i)) for i in range(env.num_envs)])
         )
         totals[counting] += step.reward[counting]
         lengths[counting] += 1
-        counting &= ~(step.terminated | step.truncated) & np.isfinite(totals)
+        counting &= ~(step.terminated | step.truncated) & np.isfinite(totals) & (lengths < limit)
         obs, masks = step.obs, step.masks
-    return list(zip(totals.tolist(), lengths.tolist(), strict=True))[:wanted]
+    return list(zip(totals.tolist(), lengths.tolist(), strict=True))

@@ -74,6 +74,8 @@ class Leaf:
 
     def fault(self, table: NDArray[Any] | Tensor, valid: Any = None) -> tuple[int, str] | None:
         """The first valid row with a value that is not finite or not allowed, and what is wrong."""
+        if self.bounds is FINITE and self.dtype.kind != "f":
+            return None
         index = core.first_outside(table, self.size, *self.bounds, valid)
         if index < 0:
             return None
@@ -100,17 +102,22 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
     return array
 
 
-def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, bool]:
-    """Channels, height and width, and whether the channels come last: the shorter end has them."""
-    if len(shape) == 2:
-        return 1, shape[0], shape[1], False
-    if shape[2] < shape[0]:
-        return shape[2], shape[0], shape[1], True
-    return shape[0], shape[1], shape[2], False
+def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
+    """As (planes, height, width, colours): planes and colours together are a CNN's channels."""
+    if len(shape) == 3:
+        first, middle, last = shape
+        channels_last = middle != last and (first == middle or last < first)
+        shape = (1, *shape) if channels_last else (*shape, 1)
+    planes, height, width, colours = (1, *shape, 1) if len(shape) == 2 else shape
+    return planes, height, width, colours
 
 
 def _is_image(space: spaces.Box) -> bool:
-    if space.dtype != np.uint8 or len(space.shape) not in (2, 3):
+    if space.dtype != np.uint8 or len(space.shape) not in (2, 3, 4):
         return False
     pixels = bool(np.all(space.low == 0) and np.all(space.high == 255))
     return pixels and min(image_shape(space.shape)[1:3]) >= _SMALLEST_IMAGE
+
+
+SCALAR = Leaf(spaces.Box(-np.inf, np.inf, ()), "a scalar")
+FLAG = Leaf(spaces.Box(0, 1, (), np.bool_), "a flag")

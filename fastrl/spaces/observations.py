@@ -79,7 +79,14 @@ def _split(space: Space[Any], obs: Any, name: str) -> Iterator[Any]:
             yield from _split(space.spaces[key], obs[key], f"{name}[{key!r}]")
     elif isinstance(space, spaces.Tuple):
         if not isinstance(obs, tuple | list) or len(obs) != len(space):
-            raise ValueError(f"{name} must be a tuple of {len(space)} parts, got {obs!r:.60}")
+            raise ValueError(
+                f"{name} must be a tuple of {len(space)} parts, batched or not, got {obs!r:.60}"
+            )
+        parts = zip(obs, space.spaces, strict=True)
+        if isinstance(obs, list) and any(
+            type(x) is tuple and type(s) is not spaces.Tuple for x, s in parts
+        ):
+            raise ValueError(f"{name} is a list of tuples; a batch is one tuple, of batched parts")
         for position, part in enumerate(space.spaces):
             yield from _split(part, obs[position], f"{name}[{position}]")
     else:

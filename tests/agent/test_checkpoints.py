@@ -1,7 +1,10 @@
+import copy
+import dataclasses
 import json
 import resource
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -72,8 +75,11 @@ def test_keywords_change_options(saved):
     loaded = fastrl.load("a", lr=0, n_envs=2).learn(1)
     assert loaded.steps == 96
     assert torch.equal(weights(loaded), weights(saved))
-    with pytest.raises(ValueError, match="the policy in a doesn't fit"):
-        fastrl.load("a", hidden=(8,))
+    for name, value in [("hidden", (8,)), ("activation", "relu"), ("normalize_reward", False)]:
+        with pytest.raises(ValueError, match=f"{name} can't be changed"):
+            fastrl.load("a", **{name: value})
+    with pytest.raises(ValueError, match="the critic in a doesn't fit"):
+        fastrl.load("a", critic=nn.Linear(3, 1))
     with pytest.raises(ValueError, match="saved optimizers"):
         fastrl.load("a", optimizer="rmsprop")
     with pytest.raises(ValueError, match="observation space"):
@@ -170,3 +176,33 @@ def test_a_failed_write_leaves_the_old_checkpoint(saved):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert Path("a").read_bytes() == before
     assert list(Path().iterdir()) == [Path("a")]
+
+
+def test_a_loaded_agent_does_not_depend_on_its_file(saved):
+    loaded = fastrl.load("a")
+    Path("a").write_bytes(bytes(Path("a").stat().st_size))
+    assert torch.equal(everything(loaded), everything(saved))
+
+
+def test_env_kwargs_are_stored_and_yield_to_a_finished_environment():
+    fastrl.PPO("Pendulum-v1", env_kwargs={"g": np.float64(9)}, **SMALL).save("a")
+    assert fastrl.load("a").config.env_kwargs == {"g": 9}
+    assert fastrl.load("a", env=gym.make("Pendulum-v1")).learn(1).steps == 32
+
+
+def test_a_config_of_ones_own_is_asked_back():
+    @dataclasses.dataclass(frozen=True, kw_only=True)
+    class Mine(fastrl.PPOConfig):
+        beta: float = 1.0
+
+    fastrl.PPO(Counter, Mine(beta=2)).save("a")
+    assert fastrl.load("a", config=Mine(beta=2)).config.beta == 2
+    with pytest.raises(ValueError, match="pass config= again"):
+        fastrl.load("a")
+
+
+def test_a_deep_copy_learns_on_its_own(engine):
+    agent = fastrl.PPO("Pendulum-v1", engine=engine, **SMALL).learn(32)
+    before, twin = everything(agent), copy.deepcopy(agent).learn(32)
+    assert torch.equal(everything(agent), before)
+    assert torch.equal(everything(agent.learn(32)), everything(twin))

@@ -101,6 +101,7 @@ def test_writing_out_is_seen_by_a_pending_backward():
         ),
         ({"gamma": 1.5}, r"gamma must be in \[0, 1\], got 1.5"),
         ({"gamma": float("nan")}, "gamma must be in"),
+        ({"gamma": np.array(99.0)}, "gamma must be in"),
         ({"gamma": "0.9"}, "gamma must be a number"),
         ({"gamma": [0.9, 0.9]}, "gamma must have"),
         ({"gae_lambda": -0.1}, "gae_lambda must be in"),

@@ -54,3 +54,9 @@ def test_mistakes_are_named():
         fastrl.evaluate(abs, Counter, episodes=0)
     with pytest.raises(ValueError, match="reward at step 0 of episode 0 is nan"):
         fastrl.evaluate(lambda _: 0, Counter(reward=np.nan))
+
+
+@pytest.mark.parametrize("source", [Counter(10**9), vector([lambda: Counter(10**9)], "NextStep")])
+def test_an_endless_episode_is_cut_and_that_is_said(source):
+    with pytest.warns(UserWarning, match="2 of 2 episodes were cut at 50 steps"):
+        assert fastrl.evaluate(lambda _: 0, source, episodes=2, max_episode_steps=50).mean == 50

@@ -45,6 +45,14 @@ def test_only_its_own_agent_writes_on_in_a_folder():
     assert logged_steps() == [32, 64, 96]
 
 
+def test_an_earlier_state_does_not_replace_a_later_one():
+    first = agent().learn(32, out="run")
+    stale = fastrl.load("run")
+    first.learn(64, out="run")
+    with pytest.raises(FileExistsError, match="already holds a run"):
+        stale.learn(32, out="run")
+
+
 def test_rows_past_the_checkpoint_are_not_repeated():
     first = agent().learn(32, out="run")
     shutil.copy("run/agent.safetensors", "earlier")

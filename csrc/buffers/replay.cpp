@@ -1,0 +1,177 @@
+#include "buffers/replay.h"
+
+#include <cmath>
+#include <cstring>
+#include <numeric>
+#include <stdexcept>
+#include <string>
+
+namespace fastrl {
+namespace {
+
+constexpr double kLargestWeight = 1e280;  // so that no sum of them overflows
+
+void require(bool holds, const char* what) {
+  if (!holds) throw std::invalid_argument(what);
+}
+
+}  // namespace
+
+Replay::Replay(Ring ring, Index obs_bytes, Index envs, Index n_step, double gamma,
+               std::optional<double> alpha, uint64_t seed)
+    : ring(ring),
+      random{seed},
+      open_rows(envs, -1),
+      obs_bytes_(obs_bytes),
+      n_step_(n_step),
+      gamma_(gamma) {
+  if (alpha) priorities = Priorities{SumTree(ring.capacity), *alpha};
+}
+
+Header Replay::header(int64_t id) const {
+  Header header{};
+  std::memcpy(&header, ring.row(id), sizeof header);
+  return header;
+}
+
+void Replay::use_finals(std::byte* finals, Index slots) {
+  require(slots >= final_slots_, "the finals can't shrink");
+  free_.reserve(slots);  // so that freeing a slot never allocates
+  for (Index slot = slots; slot-- > final_slots_;) free_.push_back(slot);
+  finals_ = finals;
+  final_slots_ = slots;
+}
+
+void Replay::continue_open_row(Index env, const TransitionTables& step) {
+  const int64_t id = open_rows[env];
+  if (id < ring.oldest()) return;
+  Header open = header(id);
+  for (size_t k = 0; k < step.next_obs.size(); ++k) {
+    const Column& c = step.obs_and_action[k];
+    if (std::memcmp(final_of(open) + c.offset, c.table + env * c.bytes, c.bytes) != 0) return;
+  }
+  free_.push_back(~open.link);
+  open.link = ring.added;
+  std::memcpy(ring.row(id), &open, sizeof open);
+}
+
+void Replay::add(const TransitionTables& step, const float* reward, const uint8_t* terminated,
+                 const uint8_t* truncated, const uint8_t* valid) {
+  require(spare_finals() >= std::ssize(open_rows), "there is no room for final observations");
+  for (Index env = 0; env < std::ssize(open_rows); ++env) {
+    if (valid && !valid[env]) continue;
+    continue_open_row(env, step);
+    const int64_t id = ring.added++;
+    if (id >= ring.capacity && header(id).link < 0) free_.push_back(~header(id).link);
+    const Header fresh{~free_.back(), reward[env], terminated[env] != 0, {}};
+    free_.pop_back();
+    std::memcpy(ring.row(id), &fresh, sizeof fresh);
+    pack(step.obs_and_action, env, ring.row(id) + sizeof(Header));
+    pack(step.next_obs, env, final_of(fresh));
+    open_rows[env] = terminated[env] || truncated[env] ? -1 : id;
+    if (priorities) {
+      Index leaf = ring.slot(id);
+      const double weight = std::pow(priorities->largest, priorities->alpha);
+      priorities->tree.set({&leaf, 1}, {&weight, 1});
+    }
+  }
+}
+
+void Replay::draw(std::span<int64_t> ids, double beta, float* weights) {
+  require(ring.size() > 0, "can't sample from an empty buffer");
+  if (!priorities) {
+    for (int64_t& id : ids) id = ring.oldest() + random.below(ring.size());
+    std::fill_n(weights, ids.size(), 1.F);
+    return;
+  }
+  const SumTree& tree = priorities->tree;
+  require(tree.total() > 0, "can't sample: every priority is zero");
+  std::vector<double> points(ids.size());
+  std::vector<Index> leaves(ids.size());
+  for (double& point : points) point = random.uniform() * tree.total();
+  tree.find(points, leaves);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    ids[i] = ring.id_in(leaves[i]);
+    __builtin_prefetch(ring.rows + leaves[i] * ring.row_bytes);
+    // (N p)^-beta over its largest value in the buffer.
+    const auto ratio = static_cast<float>(tree.least() / tree.weight(leaves[i]));
+    weights[i] = std::pow(ratio, static_cast<float>(beta));
+  }
+}
+
+void Replay::read(std::span<const int64_t> ids, const TransitionTables& to, float* reward,
+                  float* discount) const {
+  std::vector<const std::byte*> rows(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) rows[i] = ring.row(ids[i]) + sizeof(Header);
+  unpack(rows, to.obs_and_action);
+  for (size_t i = 0; i < ids.size(); ++i) {
+    Header last = header(ids[i]);
+    double total = last.reward;
+    double factor = gamma_;
+    for (Index steps = 1; steps < n_step_ && last.link >= 0; ++steps, factor *= gamma_) {
+      last = header(last.link);
+      total += factor * last.reward;
+    }
+    reward[i] = static_cast<float>(total);
+    discount[i] = last.terminated ? 0 : static_cast<float>(factor);
+    rows[i] = last.link < 0 ? final_of(last) : ring.row(last.link) + sizeof(Header);
+  }
+  unpack(rows, to.next_obs);
+}
+
+void Replay::update_priorities(std::span<const int64_t> ids, std::span<const double> given) {
+  if (!priorities)
+    throw std::invalid_argument("this buffer has no priorities: give priority_alpha");
+  std::vector<Index> leaves;
+  std::vector<double> weights;
+  leaves.reserve(ids.size());
+  weights.reserve(ids.size());
+  double largest = priorities->largest;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] < 0 || ids[i] >= ring.added) {
+      throw std::invalid_argument("id holds " + std::to_string(ids[i]) + ", which no row has had");
+    }
+    const double weight = std::pow(given[i], priorities->alpha);
+    if (!(given[i] >= 0 && given[i] <= kLargestWeight && weight <= kLargestWeight)) {
+      throw std::invalid_argument("priority must be finite and not negative, got " +
+                                  std::to_string(given[i]) + " at index " + std::to_string(i));
+    }
+    if (ids[i] < ring.oldest()) continue;
+    leaves.push_back(ring.slot(ids[i]));
+    weights.push_back(weight);
+    largest = std::max(largest, given[i]);
+  }
+  priorities->tree.set(leaves, weights);
+  priorities->largest = largest;
+}
+
+void Replay::restore(int64_t added, std::vector<int64_t> open, std::span<const double> weights) {
+  require(
+      ring.added == 0 && added >= 0 && added <= int64_t{1} << 62 && open.size() == open_rows.size(),
+      "wrong counts");
+  ring.added = added;
+  std::vector<bool> used(final_slots_);
+  for (int64_t id = ring.oldest(); id < added; ++id) {
+    const int64_t link = header(id).link;
+    require(link < 0 ? ~link < final_slots_ && !used[~link] : link > id && link < added,
+            "a row's link leads nowhere");
+    if (link < 0) used[~link] = true;
+  }
+  std::erase_if(free_, [&](int64_t slot) { return used[slot]; });
+  for (const int64_t id : open) {
+    if (id < ring.oldest()) continue;
+    require(id < added && header(id).link < 0 && used[~header(id).link], "an open row is not open");
+    used[~header(id).link] = false;  // no other environment may claim it
+  }
+  open_rows = std::move(open);
+  if (!priorities) return;
+  const auto sound = [](double weight) { return weight >= 0 && weight <= kLargestWeight; };
+  require(std::ssize(weights) == ring.size() && std::ranges::all_of(weights, sound) &&
+              priorities->largest >= 1 && sound(std::pow(priorities->largest, priorities->alpha)),
+          "the priorities are unsound");
+  std::vector<Index> leaves(weights.size());
+  std::iota(leaves.begin(), leaves.end(), 0);
+  priorities->tree.set(leaves, weights);
+}
+
+}  // namespace fastrl

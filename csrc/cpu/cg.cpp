@@ -1,0 +1,136 @@
+#include "cpu/cg_steps.h"
+#include "cpu/kernels.h"
+#include "cpu/matmul.h"
+
+namespace fastrl::FASTRL_LEVEL {
+namespace {
+
+template <class T>
+FASTRL_INLINE CgSteps<T, Along> steps_of(const CgSystem<T>& system) {
+  return {system.settings, system.preconditioner, system.x, system.r, system.p, *system.scalars};
+}
+
+template <class T>
+void begin(const CgSystem<T>& system, const T* b, const T* x0, const T* a_x0) {
+  steps_of(system).begin(b, x0, a_x0);
+}
+
+template <class T>
+void advance(const CgSystem<T>& system, const T* a_p) {
+  steps_of(system).advance(a_p);
+}
+
+template <class T>
+T finish(const CgSystem<T>& system) {
+  return steps_of(system).finish();
+}
+
+// Bound by loads from whichever cache holds the matrix. A last, partial vector of rows or of
+// columns overlaps the one before it.
+template <class T>
+void multiply(const T* a, const T* v, T* out, Index n) {
+  using V = Vec<T>;
+  constexpr Index kStep = kWidth<V>;
+  if (n < kStep) {
+    for (Index i = 0; i < n; ++i) {
+      out[i] = 0;
+      for (Index k = 0; k < n; ++k) out[i] += a[i * n + k] * v[k];
+    }
+    return;
+  }
+  T uncounted[kStep];
+  for (Index k = 0; k < kStep; ++k) uncounted[k] = k < kStep - n % kStep ? 0 : v[n - kStep + k];
+  for (Index next = 0; next < n; next += kStep) {
+    const Index i = next + kStep <= n ? next : n - kStep;
+    V result = dots<V>(a + i * n, n, v, n);
+    if (n % kStep != 0) result += dots<V>(a + i * n + n - kStep, n, uncounted, kStep);
+    store(out + i, result);
+  }
+}
+
+// All steps of one system before the next, so that its matrix comes from memory once.
+template <class T>
+void solve_one(const CgBatch<T>& batch, Index k) {
+  const Index n = batch.settings.n;
+  const T* a = batch.a + k * batch.a_stride;
+  const T* x0 = batch.x0 ? batch.x0 + k * n : nullptr;
+  const T* preconditioner = batch.preconditioner ? batch.preconditioner + k * n : nullptr;
+  T* product = batch.scratch;
+  CgScalars<T> s{};
+  const CgSystem<T> system{batch.settings, preconditioner,  batch.x + k * n,
+                           product + n,    product + 2 * n, &s};
+  if (x0) multiply(a, x0, product, n);
+  begin(system, batch.b + k * n, x0, product);
+  while (s.status < 0) {
+    multiply(a, system.p, product, n);
+    advance(system, product);
+  }
+  batch.residual[k] = finish(system);
+  batch.steps[k] = static_cast<int64_t>(s.steps);
+  batch.status[k] = static_cast<int8_t>(s.status);
+}
+
+// Systems [first, first + count), a lane each. Spare lanes repeat the last.
+template <class T>
+void solve_across(const CgBatch<T>& batch, Index first, Index count) {
+  using V = Vec<T>;
+  constexpr Index kStep = kWidth<V>;
+  constexpr Index kSize = kCgAcrossLimit * kStep;
+  const Index n = batch.settings.n;
+  const auto interleaved = [=](const T* table, Index stride, Index size, T* to) -> const T* {
+    if (table == nullptr) return nullptr;
+    for (Index lane = 0; lane < kStep; ++lane) {
+      const T* from = table + (first + (lane < count ? lane : count - 1)) * stride;
+      for (Index i = 0; i < size; ++i) to[i * kStep + lane] = from[i];
+    }
+    return to;
+  };
+  alignas(64) T a[kCgAcrossLimit * kSize];
+  alignas(64) T vectors[7][kSize];
+  auto& [b, start, diagonal, x, r, p, product] = vectors;
+  const auto multiply_lanes = [&a, n](const T* v, T* out) {
+    for (Index i = 0; i < n; ++i) {
+      V total{};
+      for (Index k = 0; k < n; ++k)
+        total += load<V>(a + (i * n + k) * kStep) * load<V>(v + k * kStep);
+      store(out + i * kStep, total);
+    }
+  };
+  interleaved(batch.a, batch.a_stride, n * n, a);
+  const T* x0 = interleaved(batch.x0, n, n, start);
+  CgScalars<V> s{};
+  const CgSteps<T, Across> cg{
+      batch.settings, interleaved(batch.preconditioner, n, n, diagonal), x, r, p, s};
+  if (x0) multiply_lanes(x0, product);
+  cg.begin(interleaved(batch.b, n, n, b), x0, product);
+  while (sum(cg.running()) != 0) {
+    multiply_lanes(p, product);
+    cg.advance(product);
+  }
+  const V residual = cg.finish();
+  for (Index lane = 0; lane < count; ++lane) {
+    for (Index i = 0; i < n; ++i) batch.x[(first + lane) * n + i] = x[i * kStep + lane];
+    batch.residual[first + lane] = residual[lane];
+    batch.steps[first + lane] = static_cast<int64_t>(s.steps[lane]);
+    batch.status[first + lane] = static_cast<int8_t>(s.status[lane]);
+  }
+}
+
+template <class T>
+void solve(const CgBatch<T>& batch) {
+  constexpr Index kStep = kWidth<Vec<T>>;
+  for (Index k = 0; k < batch.systems; k += batch.across ? kStep : 1) {
+    if (batch.across) {
+      solve_across(batch, k, batch.systems - k < kStep ? batch.systems - k : kStep);
+    } else {
+      solve_one(batch, k);
+    }
+  }
+}
+
+}  // namespace
+
+constinit const CgKernels kCg{{begin<float>, advance<float>, finish<float>, solve<float>},
+                              {begin<double>, advance<double>, finish<double>, solve<double>}};
+
+}  // namespace fastrl::FASTRL_LEVEL

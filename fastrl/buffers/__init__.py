@@ -1,0 +1,1 @@
+"""Private. Ring storage, and the replay buffer on it."""

@@ -1,0 +1,234 @@
+"""A replay buffer of transitions, for off-policy learning."""
+
+import threading
+from itertools import accumulate
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from gymnasium import Space
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fastrl._arguments import integer, number
+from fastrl._extension import core
+from fastrl.buffers.indexing import positions, sampler_seed
+from fastrl.buffers.storage import allocate, fill, require_room
+from fastrl.files.state_file import PathLike, read_state, reading, write_state
+from fastrl.spaces.leaves import FLAG, SCALAR, Leaf, as_array
+from fastrl.spaces.observations import ObservationLayout
+from fastrl.spaces.stored import space_from_state, space_to_state
+
+_TREE_BYTES = 11  # for each row: its weight, and its share of the sums and minima above it
+
+
+class ReplayBatch(NamedTuple):
+    """n-step transitions. The target of a value is `reward + discount * value(next_obs)`."""
+
+    obs: Any  # a dict or tuple of tensors for such a space
+    action: Tensor
+    reward: Tensor  # the discounted sum over the steps taken
+    next_obs: Any  # where they led
+    discount: Tensor  # 0 after a termination, else gamma to the number of steps taken
+    id: Tensor  # for update_priorities
+    weight: Tensor  # importance weights, at most 1
+
+
+class ReplayBuffer:
+    """Keeps the newest `capacity` transitions of all environments. Threads may share it.
+
+    Each observation is stored once, in its space's dtype. A step whose `obs` isn't its
+    environment's last `next_obs` begins a new segment, and no n-step window crosses into one.
+
+    Args:
+        n_step: the most steps that a sampled transition spans.
+        priority_alpha: rows are drawn in proportion to priority to this power; None is uniform.
+        seed: of sampling.
+        mmap_dir: a folder. The rows then live in memory-mapped temporary files there.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        n_envs: int = 1,
+        n_step: int = 1,
+        gamma: float = 0.99,
+        priority_alpha: float | None = None,
+        seed: int | None = None,
+        *,
+        mmap_dir: PathLike | None = None,
+    ) -> None:
+        self._capacity = integer("capacity", capacity, 1)
+        self._envs = integer("n_envs", n_envs, 1, 2**24)
+        if priority_alpha is not None:
+            priority_alpha = number("priority_alpha", priority_alpha, 0)
+            require_room(self._capacity * _TREE_BYTES, None, f"the priorities of {capacity:,} rows")
+        self._settings: dict[str, Any] = {
+            "n_envs": self._envs,
+            "n_step": integer("n_step", n_step, 1),
+            "gamma": number("gamma", gamma, 0, 1, ends="[]"),
+            "priority_alpha": priority_alpha,
+        }
+        self._observations = ObservationLayout(observation_space)
+        self._action_space, self._action = action_space, Leaf(action_space, "action")
+        self._mmap_dir, self._lock = mmap_dir, threading.Lock()
+
+        leaves = (*self._observations.leaves, self._action)
+        offsets = [0, *accumulate(leaf.size * leaf.dtype.itemsize for leaf in leaves)]
+        row_bytes = core.replay_header_bytes + offsets[-1]
+        what = f"a capacity of {capacity:,} rows of {row_bytes:,} bytes"
+        self._rows = allocate(self._capacity, row_bytes, mmap_dir, what)
+        self._layout = [
+            (x.shape, x.torch_dtype, at) for x, at in zip(leaves, offsets, strict=False)
+        ]
+        self._finals = np.zeros((0, offsets[-2]), np.uint8)
+        self._start(sampler_seed(seed))
+
+    def _start(self, sampler: int) -> None:
+        envs, n_step, gamma, alpha = self._settings.values()
+        self._core = core.Replay(self._rows, self._layout, envs, n_step, gamma, alpha, sampler)
+
+    @property
+    def capacity(self) -> int:
+        return self._capacity
+
+    def __len__(self) -> int:
+        with self._lock:
+            return self._core.size()
+
+    def __repr__(self) -> str:
+        return f"<ReplayBuffer, {len(self):,} of {self._capacity:,} transitions>"
+
+    def add(
+        self,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        next_obs: Any,
+        terminated: Any,
+        truncated: Any,
+        valid: Any = None,
+    ) -> None:
+        """One step of every environment, as [n_envs, ...]; for one, that axis may be left out.
+
+        Where an episode ends, `next_obs` is its final observation. Rows that aren't `valid`, such
+        as the resets of a next-step VectorEnv, are left out.
+        """
+        reward = as_array("reward", reward)
+        batch = () if self._envs == 1 and reward.ndim == 0 else (self._envs,)
+
+        def flags(name: str, value: Any) -> NDArray[Any]:
+            return np.ascontiguousarray(FLAG.conform(name, value, batch))
+
+        def sound(name: str, leaf: Leaf, value: Any) -> NDArray[Any]:
+            table = np.require(leaf.conform(name, value, batch), None, "CA")
+            if fault := leaf.fault(table, counted):
+                raise ValueError(f"{name}{leaf.label} from env {fault[0]} {fault[1]}")
+            return table
+
+        def sound_obs(name: str, value: Any) -> list[NDArray[Any]]:
+            parts = zip(
+                self._observations.leaves, self._observations.split(name, value), strict=True
+            )
+            return [sound(name, leaf, part) for leaf, part in parts]
+
+        counted = None if valid is None else flags("valid", valid)
+        step = (
+            [*sound_obs("obs", obs), sound("action", self._action, action)],
+            sound_obs("next_obs", next_obs),
+            sound("reward", SCALAR, reward),
+            flags("terminated", terminated),
+            flags("truncated", truncated),
+        )
+        with self._lock:
+            if self._core.spare_finals() < self._envs:
+                needed = len(self._finals) + self._envs
+                self._grow_finals(min(needed * 3 // 2, self._capacity + self._envs))
+            self._core.add(*step, counted)
+
+    def _grow_finals(self, slots: int) -> None:
+        what = f"room for {slots:,} final observations"
+        finals = allocate(slots, self._finals.shape[1], self._mmap_dir, what)
+        finals[: len(self._finals)] = self._finals
+        self._core.use_finals(finals)
+        self._finals = finals
+
+    def sample(self, batch_size: int, priority_beta: float = 1.0) -> ReplayBatch:
+        """Draws with replacement, as new tensors.
+
+        `weight` is (N·probability) to the power −`priority_beta`, over its largest in the buffer.
+        """
+        batch_size = integer("batch_size", batch_size, 0)
+        priority_beta = number("priority_beta", priority_beta, 0, 1e30)
+        with self._lock:
+            return self._batch(*self._core.sample(batch_size, priority_beta))
+
+    def __getitem__(self, index: Any) -> ReplayBatch:
+        """The transitions that begin at these rows, with weight 1. 0 is the oldest."""
+        with self._lock:
+            wanted = positions(index, self._core.size())
+            first, after, *rest = self._core.at(wanted)
+
+        def shaped(tensors: Any) -> list[Tensor]:
+            return [x.reshape(wanted.shape + x.shape[1:]) for x in tensors]
+
+        return self._batch(shaped(first), shaped(after), *shaped(rest))
+
+    def _batch(self, first: list[Tensor], after: list[Tensor], *rest: Tensor) -> ReplayBatch:
+        join, (reward, discount, id, weight) = self._observations.join, rest
+        return ReplayBatch(join(first[:-1]), first[-1], reward, join(after), discount, id, weight)
+
+    def update_priorities(self, id: Any, priority: Any) -> None:
+        """Rows since overwritten are skipped. A new row gets the largest priority so far."""
+        with self._lock:
+            if self._core.update_priorities(id, priority):
+                return
+            ids, priorities = as_array("id", id), as_array("priority", priority)
+            if ids.size and ids.dtype.kind not in "iu":
+                raise TypeError(f"id must hold integers, got {ids.dtype}")
+            if priorities.shape != ids.shape:
+                raise ValueError(
+                    f"priority must have id's shape {list(ids.shape)}, got {list(priorities.shape)}"
+                )
+            vectors = ids.astype(np.int64).ravel(), priorities.astype(np.float64).ravel()
+            self._core.update_priorities(*vectors)
+
+    def save(self, path: PathLike) -> None:
+        """Writes all of it. An earlier file there stays whole until this one is."""
+        with self._lock:
+            added, sampler, open_rows, largest = self._core.state()
+            prioritised = self._settings["priority_alpha"] is not None
+            weights = np.empty(self._core.size() * prioritised)
+            if prioritised:
+                self._core.copy_weights(weights)
+            state = {
+                "capacity": self._capacity,
+                "observation_space": space_to_state(self._observations.space),
+                "action_space": space_to_state(self._action_space),
+                "settings": self._settings,
+                "added": added,
+                "sampler": sampler,
+                "open_rows": open_rows,
+                "largest_priority": largest,
+                "rows": torch.from_numpy(self._rows[: self._core.size()]),
+                "finals": torch.from_numpy(self._finals),
+                "weights": torch.from_numpy(weights),
+            }
+            write_state(path, "replay buffer", state)
+
+    @classmethod
+    def load(cls, path: PathLike, *, mmap_dir: PathLike | None = None) -> Self:
+        state = read_state(path, "replay buffer", mapped=True)
+        with reading(path):
+            spaces = map(space_from_state, (state["observation_space"], state["action_space"]))
+            replay = cls(state["capacity"], *spaces, **state["settings"], mmap_dir=mmap_dir)  # type: ignore[arg-type, misc]
+            replay._start(state["sampler"])
+            fill(replay._rows[: min(state["added"], replay._capacity)], state["rows"])
+            if len(state["finals"]):
+                replay._grow_finals(len(state["finals"]))
+                fill(replay._finals, state["finals"])
+            saved = (state[key] for key in ("added", "open_rows", "largest_priority", "weights"))
+            replay._core.restore(*saved)
+        return replay

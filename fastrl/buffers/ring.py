@@ -1,0 +1,142 @@
+"""A buffer of the newest rows of named fields."""
+
+import threading
+from collections.abc import Mapping
+from itertools import accumulate
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from fastrl._arguments import integer
+from fastrl._extension import core
+from fastrl.buffers.fields import Field, as_bytes, as_tensor, declared, inferred
+from fastrl.buffers.indexing import positions, sampler_seed
+from fastrl.buffers.storage import allocate, fill, require_room
+from fastrl.files.state_file import PathLike, read_state, reading, write_state
+
+
+class RingBuffer:
+    """Keeps the newest `capacity` rows. It may be shared between threads.
+
+    Args:
+        seed: of sampling.
+        fields: maps each name to (shape, dtype). Without it, the first row decides.
+        mmap_dir: a folder. The rows then live in a memory-mapped temporary file there, and may
+            be larger than memory.
+    """
+
+    def __init__(
+        self,
+        capacity: int,
+        seed: int | None = None,
+        *,
+        fields: Mapping[str, tuple[Any, Any]] | None = None,
+        mmap_dir: PathLike | None = None,
+    ) -> None:
+        self._capacity = integer("capacity", capacity, 1)
+        self._seed, self._mmap_dir = sampler_seed(seed), mmap_dir
+        self._lock = threading.Lock()
+        self._fields: dict[str, Field] = {}
+        self._core: core.Ring | None = None
+        if fields is None:
+            require_room(self._capacity, mmap_dir, f"a capacity of {capacity:,}, at a byte a row,")
+        else:
+            self._allocate(declared(fields))
+
+    def _allocate(self, fields: dict[str, Field]) -> core.Ring:
+        offsets = [0, *accumulate(field.bytes for field in fields.values())]
+        what = f"a capacity of {self._capacity:,} rows of {offsets[-1]:,} bytes"
+        self._rows = allocate(self._capacity, max(offsets[-1], 1), self._mmap_dir, what)
+        layout = [(*field, at) for field, at in zip(fields.values(), offsets, strict=False)]
+        self._core = core.Ring(self._rows, list(fields), layout, self._seed)
+        self._fields = fields
+        return self._core
+
+    @property
+    def capacity(self) -> int:
+        return self._capacity
+
+    @property
+    def fields(self) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
+        """Each name's shape and dtype."""
+        return dict(self._fields)
+
+    def __len__(self) -> int:
+        with self._lock:
+            return self._size()
+
+    def _size(self) -> int:
+        return min(self._core.state()[0], self._capacity) if self._core else 0
+
+    def __repr__(self) -> str:
+        return f"<RingBuffer of {list(self._fields)}, {len(self):,} of {self._capacity:,} rows>"
+
+    def add(self, /, **row: Any) -> None:
+        """Adds one row, with a value for every field."""
+        with self._lock:
+            if self._core is None or not self._core.add(row):
+                self._write(row, batched=False)
+
+    def extend(self, /, **rows: Any) -> None:
+        """Adds many rows: each value has one more axis, in front."""
+        with self._lock:
+            self._write(rows, batched=True)
+
+    def _write(self, values: dict[str, Any], batched: bool) -> None:
+        if not values or (self._fields and values.keys() != self._fields.keys()):
+            wanted = f"the fields {list(self._fields)}" if self._fields else "at least one field"
+            raise ValueError(f"a row must have {wanted}, got {list(values)}")
+        fields = self._fields or {k: inferred(k, value, batched) for k, value in values.items()}
+        tensors = {name: as_tensor(name, values[name]) for name in fields}
+        first = next(iter(fields))
+        batch = tuple(tensors[first].shape[:batched])
+        if batched and not batch:
+            raise ValueError(
+                f"extend needs an axis of rows, which {first} lacks; add takes one row"
+            )
+        tables = [as_bytes(name, fields[name], tensors[name], batch) for name in fields]
+        (self._core or self._allocate(fields)).extend(tables, batch[0] if batched else 1)
+
+    def sample(self, batch_size: int) -> dict[str, Tensor]:
+        """Rows drawn uniformly, with replacement, as new tensors."""
+        batch_size = integer("batch_size", batch_size, 0)
+        with self._lock:
+            if self._core is None:
+                raise ValueError("can't sample from an empty buffer")
+            return self._core.sample(batch_size)
+
+    def __getitem__(self, index: Any) -> dict[str, Tensor]:
+        """Copies of rows. 0 is the oldest, and −1 the newest."""
+        with self._lock:
+            wanted = positions(index, self._size())
+            if self._core is None and wanted.size:
+                raise IndexError("the buffer is empty")
+            tables = self._core.at(wanted) if self._core else {}
+        return {name: x.reshape(wanted.shape + x.shape[1:]) for name, x in tables.items()}
+
+    def save(self, path: PathLike) -> None:
+        """Writes the rows and the sampler's state. An earlier file is replaced in one step."""
+        with self._lock:
+            added, sampler = self._core.state() if self._core else (0, self._seed)
+            fields = [
+                [name, list(field.shape), str(field.dtype).removeprefix("torch.")]
+                for name, field in self._fields.items()
+            ]
+            rows = torch.from_numpy(self._rows[: self._size()]) if self._core else None
+            state = {"capacity": self._capacity, "fields": fields, "added": added, "rows": rows}
+            write_state(path, "ring buffer", {**state, "sampler": sampler})
+
+    @classmethod
+    def load(cls, path: PathLike, *, mmap_dir: PathLike | None = None) -> Self:
+        state = read_state(path, "ring buffer", mapped=True)
+        with reading(path):
+            ring = cls(state["capacity"], mmap_dir=mmap_dir)
+            ring._seed = integer("sampler", state["sampler"], 0, 2**64 - 1)
+            if state["fields"]:
+                fields = {
+                    name: (shape, vars(torch)[dtype]) for name, shape, dtype in state["fields"]
+                }
+                ring._allocate(declared(fields)).restore(state["added"])
+                fill(ring._rows[: ring._size()], state["rows"])
+        return ring

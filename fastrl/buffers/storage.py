@@ -1,0 +1,60 @@
+"""Memory for a buffer's rows, refused at once where it can't be had."""
+
+import mmap
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import psutil
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from fastrl.files.state_file import PathLike
+
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def require_room(size: int, mmap_dir: PathLike | None, what: str) -> None:
+    """The system hands out memory that it doesn't have, and kills the process once it is used."""
+    if mmap_dir is not None and not Path(mmap_dir).is_dir():
+        raise NotADirectoryError(f"mmap_dir must be an existing folder, got {mmap_dir}")
+    room = _available_memory() if mmap_dir is None else shutil.disk_usage(mmap_dir).free
+    if size > room:
+        where = "of memory; mmap_dir= keeps rows on disk" if mmap_dir is None else f"in {mmap_dir}"
+        raise MemoryError(
+            f"{what} needs {size / 1e9:,.1f} GB, and {room / 1e9:,.1f} GB is free {where}"
+        )
+
+
+def _available_memory() -> int:
+    limits = [psutil.virtual_memory().available]
+    for path in map(Path, _CONTAINER_LIMITS):
+        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
+            limits.append(int(text) - psutil.Process().memory_info().rss)
+    return min(limits)
+
+
+def allocate(rows: int, row_bytes: int, mmap_dir: PathLike | None, what: str) -> NDArray[np.uint8]:
+    """[rows, row_bytes] zeros. A file has no name, and goes when the array does."""
+    size = rows * row_bytes
+    require_room(size, mmap_dir, what)
+    if mmap_dir is None:
+        return np.zeros((rows, row_bytes), np.uint8)
+    with tempfile.TemporaryFile(dir=mmap_dir) as file:
+        if hasattr(os, "posix_fallocate"):  # a write to a hole in a full disk would be a crash
+            os.posix_fallocate(file.fileno(), 0, size)
+        file.truncate(size)
+        memory = mmap.mmap(file.fileno(), size)
+    memory.madvise(mmap.MADV_RANDOM)
+    return np.frombuffer(memory, np.uint8).reshape(rows, row_bytes)
+
+
+def fill(rows: NDArray[np.uint8], saved: Tensor) -> None:
+    if tuple(saved.shape) != rows.shape or saved.dtype != torch.uint8:
+        raise ValueError(
+            f"it declares {list(rows.shape)} bytes of rows, but holds {list(saved.shape)}"
+        )
+    rows[:] = saved.numpy()
