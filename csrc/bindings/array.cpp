@@ -61,14 +61,14 @@ bool Array::from_numpy() {
   const auto array = py::reinterpret_borrow<py::array>(object_);
   const py::dtype dtype = array.dtype();
   constexpr int kPlain = Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_;
+  const char kind = dtype.kind();
   const bool native_order = dtype.byteorder() == '=' || dtype.byteorder() == '|';
   if ((array.flags() & kPlain) != kPlain || array.ndim() > kMaxAxes || !native_order) return false;
-  if (std::string_view("biufc").find(dtype.kind()) == std::string_view::npos) return false;
+  if (kind != 'f' && kind != 'b' && kind != 'i' && kind != 'u' && kind != 'c') return false;
   axes_ = array.ndim();
-  std::copy_n(array.shape(), axes_, shape_.begin());
-  size_ = array.size();
+  for (size_t axis = 0; axis < axes_; ++axis) size_ *= shape_[axis] = array.shape()[axis];
   item_bytes_ = dtype.itemsize();
-  dtype_ = dtype_from(dtype.kind(), item_bytes_);
+  dtype_ = dtype_from(kind, item_bytes_);
   data_ = py::detail::array_proxy(object_.ptr())->data;
   writable_ = array.writeable();
   return true;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "bindings/array.h"
+#include "bindings/torch.h"
 #include "buffers/ring.h"
 
 namespace fastrl {
@@ -23,9 +24,11 @@ struct Field {
   [[nodiscard]] Column bytes_of(py::handle table, Index count) const;
 
   std::vector<Index> shape;
-  py::object torch_dtype;
   Index offset, bytes;
   DType dtype;
+
+ private:
+  TensorLayout layout_{};
 };
 
 // A ring in a [capacity, row_bytes] array of bytes.

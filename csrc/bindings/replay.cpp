@@ -73,7 +73,7 @@ class BoundReplay {
 
   [[nodiscard]] py::tuple state() const {
     const double largest = replay_.priorities ? replay_.priorities->largest : 1;
-    return py::make_tuple(replay_.ring.added, replay_.random.state, replay_.open_rows, largest);
+    return py::make_tuple(replay_.ring.added(), replay_.random.state, replay_.open_rows, largest);
   }
 
   void copy_weights(py::handle out) const {
@@ -121,20 +121,30 @@ class BoundReplay {
       allocate(field, obs_and_action, tables.obs_and_action);
       if (&field != &fields_.back()) allocate(field, next_obs, tables.next_obs);
     }
-    const auto floats = [count] { return empty_tensor(count, {}, torch_dtype(DType::kFloat32)); };
-    py::tuple out = py::make_tuple(obs_and_action, next_obs, floats(), floats(),
-                                   empty_tensor(count, {}, torch_dtype(DType::kInt64)), floats());
-    auto* reward = Array(out[2], "reward").write<float>(count);
-    auto* discount = Array(out[3], "discount").write<float>(count);
-    const std::span ids(Array(out[4], "id").write<int64_t>(count), count);
-    auto* weights = Array(out[5], "weight").write<float>(count);
-    run_sized(count * replay_.ring.row_bytes / 8, [&](int) {
-      choose(ids, weights);
-      replay_.read(ids, tables, reward, discount);
-    });
-    return out;
+    auto [reward, rewards] = scalars<float>(floats_, count);
+    auto [discount, discounts] = scalars<float>(floats_, count);
+    auto [id, first_id] = scalars<int64_t>(integers_, count);
+    auto [weight, weights] = scalars<float>(floats_, count);
+    const std::span ids(first_id, count);
+    run_sized(count * replay_.ring.row_bytes / 8,
+              [&, r = rewards, d = discounts, w = weights](int) {
+                choose(ids, w);
+                replay_.read(ids, tables, r, d);
+              });
+    return py::make_tuple(obs_and_action, next_obs, reward, discount, id, weight);
   }
 
+  template <class T>
+  static std::pair<py::object, T*> scalars(const Field& field, Index count) {
+    auto [tensor, column] = field.allocate(count);
+    return {tensor, reinterpret_cast<T*>(column.table)};
+  }
+
+  static Field scalar_field(DType dtype) {
+    return {{{}, py::reinterpret_borrow<py::object>(torch_dtype(dtype)), 0}, sizeof(int64_t)};
+  }
+
+  Field floats_ = scalar_field(DType::kFloat32), integers_ = scalar_field(DType::kInt64);
   py::object storage_, finals_;
   std::vector<Field> fields_;
   Replay replay_;

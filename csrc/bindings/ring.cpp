@@ -36,7 +36,8 @@ class BoundRing {
       PyObject* value = PyDict_GetItem(row.ptr(), names_[k].ptr());
       if (value == nullptr || !draft(fields_[k], value)) return false;
     }
-    std::ranges::copy(draft_, ring.row(ring.added++));
+    std::ranges::copy(draft_, ring.row(ring.added()));
+    ring.advance(1);
     return true;
   }
 
@@ -83,9 +84,9 @@ class BoundRing {
 
   bool draft(const Field& field, py::handle value) {
     std::byte* to = draft_.data() + field.offset;
+    if (field.shape.empty() && draft_scalar(field.dtype, value, to)) return true;
     const std::optional<Array> array = Array::view(value);
-    if (!array) return field.shape.empty() && draft_scalar(field.dtype, value, to);
-    if (!std::ranges::equal(array->shape(), field.shape)) return false;
+    if (!array || !std::ranges::equal(array->shape(), field.shape)) return false;
     if (array->dtype() == field.dtype && field.dtype != DType::kOther) {
       std::ranges::copy(array->bytes(), to);
       return true;
@@ -144,10 +145,11 @@ void bind_ring(py::module_& module) {
       .def("sample", &BoundRing::sample)
       .def("at", &BoundRing::at)
       .def("state",
-           [](const BoundRing& self) { return std::pair(self.ring.added, self.random.state); })
+           [](const BoundRing& self) { return std::pair(self.ring.added(), self.random.state); })
       .def("restore", [](BoundRing& self, int64_t added) {
-        if (added < 0 || added > int64_t{1} << 62) throw py::value_error("wrong counts");
-        self.ring.added = added;
+        if (self.ring.size() > 0 || added < 0 || added > int64_t{1} << 62)
+          throw py::value_error("wrong counts");
+        self.ring.advance(added);
       });
 }
 

@@ -3,14 +3,14 @@
 namespace fastrl {
 namespace {
 
-// The memory layout of DLPack's table of exchange functions, up to the one that we call. It
+// The memory layout of DLPack's table of exchange functions, up to the last that we call. It
 // describes a tensor in 60 ns, where asking for its attributes one by one takes 400.
 struct ExchangeTable {
   uint32_t major_version, minor_version;
   const ExchangeTable* older;
   void* allocate;
   void* to_managed;
-  void* from_managed;
+  int (*adopt)(OwnedTensor* tensor, void** out);
   int (*describe)(void* tensor, TensorLayout* out);
 };
 
@@ -48,7 +48,8 @@ void load_torch() {
       .grad_enabled = keep(module.attr("is_grad_enabled")),
       .module = keep(module),
       .empty_keywords = keep(py::make_tuple(interned("dtype"), interned("device"))),
-      .describe = table->describe};
+      .describe = table->describe,
+      .adopt = table->adopt};
 }
 
 const Torch& torch() { return loaded; }

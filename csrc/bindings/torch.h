@@ -21,12 +21,22 @@ struct TensorLayout {
   uint64_t byte_offset;
 };
 
+// The memory layout of DLPack 1.x's DLManagedTensorVersioned.
+struct OwnedTensor {
+  uint32_t major_version, minor_version;
+  void* context;
+  void (*release)(OwnedTensor* self);
+  uint64_t flags;
+  TensorLayout layout;
+};
+
 // Never freed: the interpreter may be gone by the time static objects are destroyed.
 struct Torch {
   py::handle tensor_type, parameter_type;
   py::handle is_neg, requires_grad, empty, cpu, increment_version, get_num_threads, grad_enabled;
   py::handle module, empty_keywords;
   int (*describe)(void* tensor, TensorLayout* out);
+  int (*adopt)(OwnedTensor* tensor, void** out);
 };
 
 // Call once, when the module loads.

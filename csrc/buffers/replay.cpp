@@ -11,6 +11,14 @@ namespace {
 
 constexpr double kLargestWeight = 1e280;  // so that no sum of them overflows
 
+double weight_of(double priority, double alpha) {
+  if (alpha == 1) return priority;
+  // Single precision is twice as fast, and ample wherever its range is.
+  const bool ordinary = alpha < 1 && priority > 1e-30 && priority < 1e30;
+  return ordinary ? std::pow(static_cast<float>(priority), static_cast<float>(alpha))
+                  : std::pow(priority, alpha);
+}
+
 void require(bool holds, const char* what) {
   if (!holds) throw std::invalid_argument(what);
 }
@@ -51,7 +59,7 @@ void Replay::continue_open_row(Index env, const TransitionTables& step) {
     if (std::memcmp(final_of(open) + c.offset, c.table + env * c.bytes, c.bytes) != 0) return;
   }
   free_.push_back(~open.link);
-  open.link = ring.added;
+  open.link = ring.added();
   std::memcpy(ring.row(id), &open, sizeof open);
 }
 
@@ -61,7 +69,8 @@ void Replay::add(const TransitionTables& step, const float* reward, const uint8_
   for (Index env = 0; env < std::ssize(open_rows); ++env) {
     if (valid && !valid[env]) continue;
     continue_open_row(env, step);
-    const int64_t id = ring.added++;
+    const int64_t id = ring.added();
+    ring.advance(1);
     if (id >= ring.capacity && header(id).link < 0) free_.push_back(~header(id).link);
     const Header fresh{~free_.back(), reward[env], terminated[env] != 0, {}};
     free_.pop_back();
@@ -71,7 +80,7 @@ void Replay::add(const TransitionTables& step, const float* reward, const uint8_
     open_rows[env] = terminated[env] || truncated[env] ? -1 : id;
     if (priorities) {
       Index leaf = ring.slot(id);
-      const double weight = std::pow(priorities->largest, priorities->alpha);
+      const double weight = weight_of(priorities->largest, priorities->alpha);
       priorities->tree.set({&leaf, 1}, {&weight, 1});
     }
   }
@@ -128,10 +137,10 @@ void Replay::update_priorities(std::span<const int64_t> ids, std::span<const dou
   weights.reserve(ids.size());
   double largest = priorities->largest;
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (ids[i] < 0 || ids[i] >= ring.added) {
+    if (ids[i] < 0 || ids[i] >= ring.added()) {
       throw std::invalid_argument("id holds " + std::to_string(ids[i]) + ", which no row has had");
     }
-    const double weight = std::pow(given[i], priorities->alpha);
+    const double weight = weight_of(given[i], priorities->alpha);
     if (!(given[i] >= 0 && given[i] <= kLargestWeight && weight <= kLargestWeight)) {
       throw std::invalid_argument("priority must be finite and not negative, got " +
                                   std::to_string(given[i]) + " at index " + std::to_string(i));
@@ -146,10 +155,10 @@ void Replay::update_priorities(std::span<const int64_t> ids, std::span<const dou
 }
 
 void Replay::restore(int64_t added, std::vector<int64_t> open, std::span<const double> weights) {
-  require(
-      ring.added == 0 && added >= 0 && added <= int64_t{1} << 62 && open.size() == open_rows.size(),
-      "wrong counts");
-  ring.added = added;
+  require(ring.added() == 0 && added >= 0 && added <= int64_t{1} << 62 &&
+              open.size() == open_rows.size(),
+          "wrong counts");
+  ring.advance(added);
   std::vector<bool> used(final_slots_);
   for (int64_t id = ring.oldest(); id < added; ++id) {
     const int64_t link = header(id).link;
@@ -167,7 +176,7 @@ void Replay::restore(int64_t added, std::vector<int64_t> open, std::span<const d
   if (!priorities) return;
   const auto sound = [](double weight) { return weight >= 0 && weight <= kLargestWeight; };
   require(std::ssize(weights) == ring.size() && std::ranges::all_of(weights, sound) &&
-              priorities->largest >= 1 && sound(std::pow(priorities->largest, priorities->alpha)),
+              priorities->largest >= 1 && sound(weight_of(priorities->largest, priorities->alpha)),
           "the priorities are unsound");
   std::vector<Index> leaves(weights.size());
   std::iota(leaves.begin(), leaves.end(), 0);

@@ -20,20 +20,36 @@ struct Column {
 };
 
 // Rows have ids, which count up from 0 and never repeat.
-struct Ring {
-  std::byte* rows;
-  Index capacity, row_bytes;
-  int64_t added = 0;
+class Ring {
+ public:
+  Ring(std::byte* rows, Index capacity, Index row_bytes)
+      : rows(rows), capacity(capacity), row_bytes(row_bytes) {}
 
-  [[nodiscard]] Index size() const { return std::min<Index>(added, capacity); }
-  [[nodiscard]] int64_t oldest() const { return added - size(); }
-  [[nodiscard]] Index slot(int64_t id) const { return id % capacity; }
+  [[nodiscard]] int64_t added() const { return added_; }
+  [[nodiscard]] Index size() const { return std::min<Index>(added_, capacity); }
+  [[nodiscard]] int64_t oldest() const { return added_ - size(); }
+
+  // For a row that is held, or the next to be added. These take no division.
+  [[nodiscard]] Index slot(int64_t id) const { return id - lap_ + (id < lap_ ? capacity : 0); }
   [[nodiscard]] std::byte* row(int64_t id) const { return rows + slot(id) * row_bytes; }
   [[nodiscard]] int64_t id_in(Index slot) const {
-    return oldest() + (slot - this->slot(oldest()) + capacity) % capacity;
+    return lap_ + slot - (lap_ + slot < added_ ? 0 : capacity);
+  }
+
+  // Counts more rows as added.
+  void advance(int64_t count) {
+    added_ += count;
+    if (added_ - lap_ >= capacity) lap_ = added_ - added_ % capacity;
   }
 
   void extend(std::span<const Column> columns, Index count);
+
+  std::byte* rows;
+  Index capacity, row_bytes;
+
+ private:
+  int64_t added_ = 0;
+  int64_t lap_ = 0;  // the id for slot 0 in the lap that the next row belongs to
 };
 
 // Copies row i of the columns' tables into a packed row.

@@ -19,17 +19,22 @@ SumTree::SumTree(Index size) {
   } while (size > 1);
 }
 
-void SumTree::recompute(size_t level, Index node) {
-  const double* s = &sums_[level - 1][node * kFan];
-  sums_[level][node] = ((s[0] + s[1]) + (s[2] + s[3])) + ((s[4] + s[5]) + (s[6] + s[7]));
-  const auto smallest = [](const double* x) {
-    return std::min(std::min(std::min(x[0], x[1]), std::min(x[2], x[3])),
-                    std::min(std::min(x[4], x[5]), std::min(x[6], x[7])));
-  };
-  double least = smallest(level == 1 ? s : &least_[level - 1][node * kFan]);
+inline void SumTree::recompute(size_t level, Index node) {
+  using Pair [[gnu::vector_size(16)]] = double;
+  const auto* s = reinterpret_cast<const Pair*>(&sums_[level - 1][node * kFan]);
+  const Pair sum = (s[0] + s[1]) + (s[2] + s[3]);
+  sums_[level][node] = sum[0] + sum[1];
+  const auto* below =
+      level == 1 ? s : reinterpret_cast<const Pair*>(&least_[level - 1][node * kFan]);
+  const auto smaller = [](Pair a, Pair b) { return a < b ? a : b; };
+  const Pair pair = smaller(smaller(below[0], below[1]), smaller(below[2], below[3]));
+  double least = std::min(pair[0], pair[1]);
   if (least == 0) {
     least = HUGE_VAL;
-    for (Index k = 0; k < kFan; ++k) least = s[k] > 0 ? std::min(least, s[k]) : least;
+    for (Index k = 0; k < kFan; ++k) {
+      const double leaf = weight(node * kFan + k);
+      least = leaf > 0 ? std::min(least, leaf) : least;
+    }
   }
   least_[level][node] = least;
 }
@@ -52,15 +57,19 @@ void SumTree::find(std::span<double> points, std::span<Index> leaves) const {
   for (size_t level = sums_.size() - 1; level-- > 0;) {
     for (size_t i = 0; i < points.size(); ++i) {
       const double* child = &sums_[level][leaves[i] * kFan];
-      // The last child that begins at or before the point. Counting takes no branch to mispredict.
-      double begins[kFan] = {0};
+      // Three halvings, by arithmetic: a branch here would be mispredicted half the time.
+      double point = points[i];
       Index chosen = 0;
-      for (Index k = 1; k < kFan; ++k) {
-        begins[k] = begins[k - 1] + child[k - 1];
-        chosen += static_cast<Index>(begins[k] <= points[i]);
-      }
-      while (child[chosen] == 0 && chosen > 0) --chosen;
-      points[i] -= begins[chosen];
+      const auto halve = [&](double left, Index width) {
+        const auto right = static_cast<Index>(left <= point);
+        point -= left * static_cast<double>(right);
+        chosen += width * right;
+      };
+      halve((child[0] + child[1]) + (child[2] + child[3]), 4);
+      halve(child[chosen] + child[chosen + 1], 2);
+      halve(child[chosen], 1);
+      for (; child[chosen] == 0 && chosen > 0; --chosen) point = HUGE_VAL;  // past the end
+      points[i] = point;
       leaves[i] = leaves[i] * kFan + chosen;
       if (level > 0) __builtin_prefetch(&sums_[level - 1][leaves[i] * kFan]);
     }

@@ -1,7 +1,7 @@
 """A buffer of the newest rows of named fields."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import accumulate
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ from fastrl._arguments import integer
 from fastrl._extension import core
 from fastrl.buffers.fields import Field, as_bytes, as_tensor, declared, inferred
 from fastrl.buffers.indexing import positions, sampler_seed
-from fastrl.buffers.storage import allocate, fill, require_room
+from fastrl.buffers.storage import allocate, fill, padded, require_room
 from fastrl.files.state_file import PathLike, read_state, reading, write_state
 
 
@@ -39,6 +39,7 @@ class RingBuffer:
         self._lock = threading.Lock()
         self._fields: dict[str, Field] = {}
         self._core: core.Ring | None = None
+        self._add_as_it_stands: Callable[[dict[str, Any]], bool] = lambda _: False
         if fields is None:
             require_room(self._capacity, mmap_dir, f"a capacity of {capacity:,}, at a byte a row,")
         else:
@@ -47,10 +48,10 @@ class RingBuffer:
     def _allocate(self, fields: dict[str, Field]) -> core.Ring:
         offsets = [0, *accumulate(field.bytes for field in fields.values())]
         what = f"a capacity of {self._capacity:,} rows of {offsets[-1]:,} bytes"
-        self._rows = allocate(self._capacity, max(offsets[-1], 1), self._mmap_dir, what)
+        self._rows = allocate(self._capacity, padded(offsets[-1]), self._mmap_dir, what)
         layout = [(*field, at) for field, at in zip(fields.values(), offsets, strict=False)]
         self._core = core.Ring(self._rows, list(fields), layout, self._seed)
-        self._fields = fields
+        self._fields, self._add_as_it_stands = fields, self._core.add
         return self._core
 
     @property
@@ -75,7 +76,7 @@ class RingBuffer:
     def add(self, /, **row: Any) -> None:
         """Adds one row, with a value for every field."""
         with self._lock:
-            if self._core is None or not self._core.add(row):
+            if not self._add_as_it_stands(row):
                 self._write(row, batched=False)
 
     def extend(self, /, **rows: Any) -> None:

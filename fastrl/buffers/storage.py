@@ -14,6 +14,7 @@ from torch import Tensor
 
 from fastrl.files.state_file import PathLike
 
+_CACHE_LINE = 64
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
@@ -37,12 +38,19 @@ def _available_memory() -> int:
     return min(limits)
 
 
+def padded(row_bytes: int) -> int:
+    """Whole cache lines, where that costs little: a sample then waits for one line fewer a row."""
+    spare = -row_bytes % _CACHE_LINE
+    return max(row_bytes + spare * (spare <= row_bytes / 6 and row_bytes < 4 * _CACHE_LINE), 1)
+
+
 def allocate(rows: int, row_bytes: int, mmap_dir: PathLike | None, what: str) -> NDArray[np.uint8]:
     """[rows, row_bytes] zeros. A file has no name, and goes when the array does."""
     size = rows * row_bytes
     require_room(size, mmap_dir, what)
     if mmap_dir is None:
-        return np.zeros((rows, row_bytes), np.uint8)
+        raw = np.zeros(size + _CACHE_LINE, np.uint8)
+        return raw[-raw.ctypes.data % _CACHE_LINE :][:size].reshape(rows, row_bytes)
     with tempfile.TemporaryFile(dir=mmap_dir) as file:
         if hasattr(os, "posix_fallocate"):  # a write to a hole in a full disk would be a crash
             os.posix_fallocate(file.fileno(), 0, size)
