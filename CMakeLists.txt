@@ -3,6 +3,7 @@ project(fastrl LANGUAGES CXX)
 
 option(FASTRL_WERROR "Treat warnings as errors" OFF)
 option(FASTRL_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
+option(FASTRL_EXTENSION "Build the Python module, and not just the core library" ON)
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "fastrl needs GCC or Clang: its kernels use their vector extensions")
@@ -54,10 +55,19 @@ if(OpenMP_CXX_FOUND AND NOT APPLE)
   target_link_libraries(core PRIVATE OpenMP::OpenMP_CXX)
 endif()
 
+if(NOT FASTRL_EXTENSION)
+  return()
+endif()
+
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
 find_package(pybind11 CONFIG REQUIRED)
 pybind11_add_module(_core MODULE NO_EXTRAS ${binding_sources})
 target_link_libraries(_core PRIVATE core)
+# pybind11's own code is most of each file's cost, and this compiles it twice in all.
+list(LENGTH binding_sources binding_count)
+math(EXPR half "(${binding_count} + 1) / 2")
+set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${half})
+target_compile_options(_core PRIVATE $<$<NOT:$<BOOL:${FASTRL_SANITIZE}>>:-O2>)
 target_compile_definitions(_core PRIVATE
   FASTRL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 install(TARGETS _core DESTINATION fastrl)

@@ -2,6 +2,8 @@
 
 import argparse
 import os
+from collections.abc import Iterator
+from dataclasses import replace
 from fnmatch import fnmatch
 from statistics import median
 from typing import Any
@@ -47,14 +49,22 @@ class Contest:
         from bench.contenders.with_limit import arithmetic_seconds
 
         step = self.measure("limit", "env_step", {"env": workload.settings["env"]})["seconds"]
-        per_step = step + arithmetic_seconds(workload.task, **workload.settings)
-        return {"seconds": per_step * workload.settings["steps"]}
+        arithmetic = arithmetic_seconds(workload.task, **workload.settings)
+        steps = workload.settings["steps"]
+        return {"seconds": (step + arithmetic) * steps, "updating": arithmetic * steps}
+
+
+def _rows(workload: Workload, results: dict[str, dict[str, float]]) -> Iterator[str]:
+    yield _row(workload, results)
+    if workload.update_target:
+        alone = replace(workload, name=f"{workload.name}-update", target=workload.update_target)
+        yield _row(alone, {name: {"seconds": x["updating"]} for name, x in results.items()})
 
 
 def _row(workload: Workload, results: dict[str, dict[str, float]]) -> str:
     def shown(name: str) -> str:
         result = results[name]
-        if workload not in TRAINING:
+        if "env" not in workload.settings:
             microseconds = result["seconds"] * 1e6
             return f"{microseconds:,.0f}" if microseconds >= 100 else f"{microseconds:.3g}"
         rate = f"{workload.settings['steps'] / result['seconds']:,.0f}"
@@ -89,9 +99,8 @@ def main() -> None:
                 print(f"\n| Workload | fastrl, {unit} | Peers | Limit | Ratio | Target |")
                 print("|---" * 6 + "|")
             for workload in chosen:
-                print(
-                    _row(workload, contest.run(workload, arguments.repeats or repeats)), flush=True
-                )
+                results = contest.run(workload, arguments.repeats or repeats)
+                print(*_rows(workload, results), sep="\n", flush=True)
     finally:
         for worker in contest.workers.values():
             worker.close()

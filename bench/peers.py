@@ -13,7 +13,12 @@ _HOME = Path(os.environ.get("FASTRL_BENCH_PEERS", _ROOT / "bench" / ".peers"))
 
 # Peers that train get our own gymnasium and MuJoCo, so that the environments cost the same.
 _GROUPS = {
-    "sb3": ["stable-baselines3", "sb3-contrib", "gymnasium=={gymnasium}", "mujoco=={mujoco}"],
+    "sb3": [
+        "stable-baselines3",
+        "sb3-contrib",
+        "gymnasium[mujoco]=={gymnasium}",
+        "mujoco=={mujoco}",
+    ],
     "kernels": ["tianshou", "torchrl", "numba", "cpprb"],
 }
 _GROUP_OF = {"sb3": "sb3", **dict.fromkeys(_GROUPS["kernels"], "kernels")}

@@ -19,6 +19,16 @@ _CLASSIC = {
 _TABLE: dict[str, tuple[str, dict[str, Any], dict[str, tuple[int, int]]]] = {
     "ppo": ("PPO", {}, _CLASSIC),
     "ppo-kl": ("PPO", {"objective": "kl"}, _CLASSIC),
+    "trpo": ("TRPO", {}, _CLASSIC),
+    "a2c": (
+        "A2C",
+        {},
+        {
+            "CartPole-v1": (500_000, 475),
+            "Pendulum-v1": (1_000_000, -250),
+            "Acrobot-v1": (500_000, -100),
+        },
+    ),
 }
 
 

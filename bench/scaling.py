@@ -74,9 +74,7 @@ def main() -> None:
             flush=True,
         )
     held = _measure("frames", {"rows": 100_000})[1] / (100_000 * np.prod(_FRAME))
-    print(
-        f"\nA ReplayBuffer of 100,000 frames of 84 × 84 takes {held:.3f} × their size; the target is 1.1."
-    )
+    print(f"\n100,000 replayed frames of 84 × 84 take {held:.3f} × their size; the target is 1.1.")
 
 
 if __name__ == "__main__":

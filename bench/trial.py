@@ -15,13 +15,24 @@ class Training(NamedTuple):
 
     learn: Callable[[], object]
     act: Callable[[Any], Any]
+    update: tuple[object, str]  # the owner and the name of the method that updates
 
 
 def time_training(training: Training, env_id: str) -> dict[str, float]:
+    update, updating = getattr(*training.update), 0.0
+
+    def timed_update(*arguments: Any) -> Any:
+        nonlocal updating
+        started = time.perf_counter()
+        result = update(*arguments)
+        updating += time.perf_counter() - started
+        return result
+
+    setattr(*training.update, timed_update)
     started = time.perf_counter()
     training.learn()
     seconds = time.perf_counter() - started
-    return {"seconds": seconds, "return": _mean_return(training.act, env_id)}
+    return {"seconds": seconds, "updating": updating, "return": _mean_return(training.act, env_id)}
 
 
 def _mean_return(act: Callable[[Any], Any], env_id: str, episodes: int = 5) -> float:

@@ -13,9 +13,19 @@ class Workload:
     target: float | None  # times as fast as `against`, or else as the best peer
     against: str | None = None
     ours: dict[str, Any] = field(default_factory=dict)  # settings that only fastrl has
+    update_target: float | None = None  # adds a row for the updates alone
 
 
 _PPO = {"n_envs": 1, "rollout_steps": 2048, "batch_size": 64, "epochs": 10, "steps": 20_480}
+_TRPO = {
+    "env": "HalfCheetah-v5",
+    "n_envs": 1,
+    "rollout_steps": 2048,
+    "steps": 20_480,
+    "cg_steps": 15,
+    "critic_epochs": 10,
+    "critic_batch_size": 128,
+}
 
 TRAINING = [
     Workload("ppo-gym", "ppo", {**_PPO, "env": "CartPole-v1"}, ("sb3",), 25),
@@ -28,6 +38,14 @@ TRAINING = [
         1.5,
         ours={"engine": "torch"},
     ),
+    Workload(
+        "a2c",
+        "a2c",
+        {"env": "CartPole-v1", "n_envs": 8, "rollout_steps": 5, "steps": 100_000},
+        ("sb3",),
+        8,
+    ),
+    Workload("trpo", "trpo", _TRPO, ("sb3",), 7, update_target=5),
 ]
 
 

@@ -13,8 +13,10 @@ from fastrl._extension import __version__
 from fastrl.agent.acting import Sample
 from fastrl.agent.base import Agent
 from fastrl.agent.stats import Stats
+from fastrl.algorithms.a2c import A2C, A2CConfig
 from fastrl.algorithms.ppo import PPO, PPOConfig, PPOStats
 from fastrl.algorithms.registry import load, preset
+from fastrl.algorithms.trpo import TRPO, TRPOConfig, TRPOStats
 from fastrl.buffers.replay import ReplayBatch, ReplayBuffer
 from fastrl.buffers.ring import RingBuffer
 from fastrl.engine.batch import Batch
@@ -22,7 +24,10 @@ from fastrl.envs.rollout import Rollout
 from fastrl.runs.evaluation import Evaluation, evaluate
 
 __all__ = [
+    "A2C",
     "PPO",
+    "TRPO",
+    "A2CConfig",
     "Agent",
     "Batch",
     "Evaluation",
@@ -34,6 +39,8 @@ __all__ = [
     "Rollout",
     "Sample",
     "Stats",
+    "TRPOConfig",
+    "TRPOStats",
     "__version__",
     "evaluate",
     "load",

@@ -117,7 +117,7 @@ class Replay:
     ) -> None: ...
 
 def absorb(
-    leaves: list[Tensor],
+    leaves: list[NDArray[Any]],
     sizes: Sequence[int],
     valid: _Array | None,
     count: _Array,
@@ -287,5 +287,17 @@ class Update:
         stop_kl: float,
         /,
     ) -> tuple[float, float, float, float, int, int, bool]: ...
+    def step_within(
+        self,
+        targets: tuple[_Array, _Array, _Array],
+        subset: _Array | None,
+        max_kl: float,
+        cg_steps: int,
+        cg_tolerance: float,
+        cg_damping: float,
+        backtrack_ratio: float,
+        max_backtracks: int,
+        /,
+    ) -> tuple[float, float, float, float, int, bool]: ...
     def finite(self) -> bool: ...
     def roll_back(self) -> None: ...

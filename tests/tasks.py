@@ -64,6 +64,41 @@ class Constant(Counter):
         return obs * 0, *rest
 
 
+class Guess(gym.Env):
+    """One step: each of two cues has its own right action, which earns 1. A mask rules out one."""
+
+    def __init__(self, observation_space, action_space, masked=False):
+        self.observation_space, self.action_space = observation_space, action_space
+        self.cues, self.answers = _two_of(observation_space), _two_of(action_space)
+        self.mask = None
+        if masked:
+            self.mask = np.ones(action_space.n, np.int8)
+            self.mask[min(set(range(action_space.n)) - set(self.answers))] = 0
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.cue = self.np_random.integers(2)
+        return self.cues[self.cue], {} if self.mask is None else {"action_mask": self.mask}
+
+    def step(self, action):
+        space, answer = self.action_space, self.answers[self.cue]
+        assert space.contains(action)
+        assert self.mask is None or self.mask[action]
+        if isinstance(space, spaces.Box):
+            reward = 1 - np.mean(abs(action - answer) / (space.high - space.low))
+        else:
+            reward = np.mean(action == answer)
+        return self.cues[0], float(reward), True, False, {}
+
+
+def _two_of(space):
+    """The farthest apart of some samples."""
+    space.seed(0)
+    samples = [space.sample() for _ in range(8)]
+    points = np.array([spaces.flatten(space, x) for x in samples], float)
+    return samples[0], samples[abs(points - points[0]).sum(1).argmax()]
+
+
 def vector(factories, mode):
     return SyncVectorEnv(factories, autoreset_mode=mode)
 

@@ -25,11 +25,23 @@ VERSION = fastrl.__version__
 _AS_SB3 = {"normalize_obs": False, "normalize_reward": False, "env_backend": "gymnasium"}
 
 
-def ppo(env: str, steps: int, seed: int, engine: Any = "native", **options: Any) -> Training:
-    agent = fastrl.PPO(
-        env, seed=seed, engine=engine, normalize_advantage="batch", **_AS_SB3, **options
-    )
-    return Training(lambda: agent.learn(steps, progress=False), agent.act)
+def _training(
+    algorithm: Any, env: str, steps: int, engine: str = "native", **options: Any
+) -> Training:
+    agent = algorithm(env, engine=engine, **_AS_SB3, **options)
+    return Training(lambda: agent.learn(steps, progress=False), agent.act, (agent, "_update"))
+
+
+def ppo(**settings: Any) -> Training:
+    return _training(fastrl.PPO, normalize_advantage="batch", **settings)
+
+
+def a2c(**settings: Any) -> Training:
+    return _training(fastrl.A2C, gae_lambda=1.0, entropy_coef=0.0, **settings)
+
+
+def trpo(**settings: Any) -> Training:
+    return _training(fastrl.TRPO, **settings)
 
 
 def gae(steps: int, envs: int) -> Callable[[], object]:

@@ -36,6 +36,10 @@ def arithmetic_seconds(task: str, env: str, **settings: Any) -> float:
     body = gym.spaces.flatdim(live.observation_space) * 64 + 64 * 64
     policy, critic = body + 64 * gym.spaces.flatdim(live.action_space), body + 64
     multiply_adds = (policy + critic) * (1 + 3 * settings.get("epochs", 1))
+    if task == "trpo":  # a Fisher product costs four forward passes
+        multiply_adds = policy * (5 + 4 * settings["cg_steps"]) + critic * (
+            1 + 3 * settings["critic_epochs"]
+        )
     return 2 * multiply_adds / _FLOPS
 
 

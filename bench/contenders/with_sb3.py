@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
@@ -16,11 +17,32 @@ VERSION = sb3.__version__
 def _training(algorithm: Any, env: str, n_envs: int, steps: int, **options: Any) -> Training:
     envs = DummyVecEnv([lambda: gym.make(env)] * n_envs)
     model = algorithm("MlpPolicy", envs, device="cpu", **options)
-    return Training(lambda: model.learn(steps), lambda x: model.predict(x, deterministic=True)[0])
+
+    def act(obs: Any) -> Any:
+        return model.predict(obs, deterministic=True)[0]
+
+    return Training(lambda: model.learn(steps), act, (model, "train"))
 
 
 def ppo(rollout_steps: int, epochs: int, **settings: Any) -> Training:
     return _training(sb3.PPO, n_steps=rollout_steps, n_epochs=epochs, **settings)
+
+
+def a2c(rollout_steps: int, **settings: Any) -> Training:
+    return _training(sb3.A2C, n_steps=rollout_steps, **settings)
+
+
+def trpo(
+    rollout_steps: int, cg_steps: int, critic_epochs: int, critic_batch_size: int, **settings: Any
+) -> Training:
+    return _training(
+        sb3_contrib.TRPO,
+        n_steps=rollout_steps,
+        cg_max_steps=cg_steps,
+        n_critic_updates=critic_epochs,
+        batch_size=critic_batch_size,
+        **settings,
+    )
 
 
 def gae(steps: int, envs: int) -> Callable[[], object]:

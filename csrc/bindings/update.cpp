@@ -9,6 +9,7 @@
 #include "bindings/topics.h"
 #include "core/dispatch.h"
 #include "engine/policy_gradient.h"
+#include "engine/trust_region.h"
 
 namespace fastrl {
 namespace {
@@ -66,7 +67,8 @@ class Update {
   }
 
   [[nodiscard]] double kl() const {
-    return run_interruptibly([&](Interrupt& interrupt) { return experience_->kl(interrupt); });
+    return run_interruptibly(
+        [&](Interrupt& interrupt) { return experience_->mean_losses({}, nullptr, interrupt).kl; });
   }
 
   py::tuple descend(const Objective& objective, const py::tuple& targets, py::handle order,
@@ -90,6 +92,22 @@ class Update {
     const LossTotals& totals = result.totals;
     return py::make_tuple(totals.policy_loss, totals.value_loss, totals.entropy, totals.clipped,
                           result.samples, result.steps, result.stopped);
+  }
+
+  py::tuple step_within(const py::tuple& targets, py::handle subset, double max_kl, Index cg_steps,
+                        float cg_tolerance, float cg_damping, double backtrack_ratio,
+                        Index max_backtracks) {
+    const auto samples = view_order(subset).first;
+    if (samples.empty() || !model_.trunk.layers.empty() || max_backtracks < 0) {
+      throw py::value_error("a trust region needs samples, and a policy that shares no layer");
+    }
+    const TrustRegion region{samples,    max_kl,          cg_steps,      cg_tolerance,
+                             cg_damping, backtrack_ratio, max_backtracks};
+    const Targets columns = view_targets(targets);
+    const TrustRegionResult r = run_interruptibly([&](Interrupt& interrupt) {
+      return fastrl::step_within(region, model_, *experience_, columns, crew_, interrupt);
+    });
+    return py::make_tuple(r.policy_loss, r.entropy, r.kl, r.step_size, r.backtracks, r.accepted);
   }
 
   [[nodiscard]] bool finite() const {
@@ -153,6 +171,7 @@ void bind_update(py::module_& module) {
       .def("values", &Update::values)
       .def("kl", &Update::kl)
       .def("descend", &Update::descend)
+      .def("step_within", &Update::step_within)
       .def("finite", &Update::finite)
       .def("roll_back", &Update::roll_back);
 }

@@ -89,6 +89,21 @@ void through_activation(Activation activation, const float* y, float* gradient, 
   });
 }
 
+void tangent(const Dense& layer, const Dense& change, const float* x, const float* dx,
+             const float* y, float* dy, Index rows) {
+  forward({change.weight, change.bias, layer.inputs, layer.outputs, Activation::kNone}, x, dy,
+          rows);
+  if (dx == nullptr) return through_activation(layer.activation, y, dy, layer.outputs, rows);
+  with_unit(layer.activation, [&](auto unit) {
+    product(
+        {layer.weight, layer.inputs, 1, dx, kBlockRows, layer.inputs}, layer.outputs, rows,
+        [=](Index m, Index n) { return load(dy + at(m, n)); },
+        [=](Index m, Index n, Floats c) {
+          store(dy + at(m, n), unit.through(load(y + at(m, n)), c));
+        });
+  });
+}
+
 void input_gradient(const Dense& layer, const float* dy, Activation below, const float* x,
                     float* dx, Index rows) {
   with_unit(below, [=](auto unit) {
@@ -161,7 +176,7 @@ void weight_gradient(const Dense& layer, const float* x, const float* dy, Index 
 
 }  // namespace
 
-constinit const DenseKernels kDense{gather, forward, through_activation, input_gradient,
-                                    weight_gradient};
+constinit const DenseKernels kDense{gather,         forward,        tangent, through_activation,
+                                    input_gradient, weight_gradient};
 
 }  // namespace fastrl::FASTRL_LEVEL

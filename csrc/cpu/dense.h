@@ -32,6 +32,11 @@ struct DenseKernels {
 
   void (*forward)(const Dense& layer, const float* x, float* y, Index rows);
 
+  // dy, the change of the output y as the weights change by `change` and the input x by dx, which
+  // may be null.
+  void (*tangent)(const Dense& layer, const Dense& change, const float* x, const float* dx,
+                  const float* y, float* dy, Index rows);
+
   // gradient *= the slope of the activation whose output was y.
   void (*through_activation)(Activation activation, const float* y, float* gradient, Index features,
                              Index rows);

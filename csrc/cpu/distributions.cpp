@@ -98,6 +98,15 @@ struct Categorical {
       }
     });
   }
+
+  void fisher(In /*output*/, In log_p, Floats share, Out change) const {
+    each([&](Index, Index first, Index last) {
+      Floats mean{};
+      for (Index k = first; k < last; ++k) mean += exp(log_p[k]) * change[k];
+      for (Index k = first; k < last; ++k)
+        change.set(k, share * exp(log_p[k]) * (change[k] - mean));
+    });
+  }
 };
 
 struct Bernoulli {
@@ -132,6 +141,12 @@ struct Bernoulli {
       Floats g = w.log_prob * (action[c] - p) - w.entropy * logit[c] * p * (1.F - p);
       if (old) g += w.kl * (p - sigmoid(old[c]));
       gradient.set(c, g);
+    }
+  }
+
+  void fisher(In /*output*/, In logit, Floats share, Out change) const {
+    for (Index c = 0; c < head.components; ++c) {
+      change.set(c, share * sigmoid(logit[c]) * sigmoid(-logit[c]) * change[c]);
     }
   }
 };
@@ -187,6 +202,13 @@ struct Gaussian {
     }
   }
 
+  void fisher(In output, In p, Floats share, Out change) const {
+    for (Index c = 0; c < d; ++c) {
+      change.set(c, share * exp(-2.F * p[d + c]) * change[c]);
+      change.set(d + c, through_clamp(output, c, share * 2.F * change[d + c]));
+    }
+  }
+
   [[nodiscard]] Floats through_clamp(In output, Index c, Floats gradient) const {
     if (head.log_std) return gradient;
     return clamp(output[d + c], kMinLogStd, kMaxLogStd) == output[d + c] ? gradient : Floats{};
@@ -237,8 +259,16 @@ void gradient(const Head& head, const float* output, const float* parameters, co
   });
 }
 
+void fisher(const Head& head, const float* output, const float* parameters, float share,
+            float* change, Index rows) {
+  each_vector(head, rows, [=](const auto& distribution, Index row) {
+    distribution.fisher({output, row}, {parameters, row}, first_lanes(splat(share), rows - row),
+                        {change, row});
+  });
+}
+
 }  // namespace
 
-constinit const DistributionKernels kDistributions{parameters, sample, score, gradient};
+constinit const DistributionKernels kDistributions{parameters, sample, score, gradient, fisher};
 
 }  // namespace fastrl::FASTRL_LEVEL

@@ -48,6 +48,11 @@ struct DistributionKernels {
   void (*gradient)(const Head& head, const float* output, const float* parameters,
                    const float* action, const float* old, const Scores<const float>& weights,
                    float* gradient, Index rows);
+
+  // Multiplies a change of the output, laid out like that gradient, by `share` times the
+  // distribution's Fisher matrix, in place.
+  void (*fisher)(const Head& head, const float* output, const float* parameters, float share,
+                 float* change, Index rows);
 };
 
 }  // namespace fastrl

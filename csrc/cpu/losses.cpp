@@ -4,12 +4,6 @@
 namespace fastrl::FASTRL_LEVEL {
 namespace {
 
-// Zeroes the lanes after the first `count`.
-FASTRL_INLINE Floats first_lanes(Floats v, Index count) {
-  constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  return load(kNumbers) < static_cast<float>(count) ? v : Floats{};
-}
-
 void policy(const Objective& objective, const Scores<float>& scores, const float* old_log_prob,
             const float* advantage, Index rows, float share, const Scores<float>& weights,
             LossTotals& totals) {

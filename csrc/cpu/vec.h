@@ -98,6 +98,12 @@ FASTRL_INLINE V clamp(V x, Scalar<V> low, Scalar<V> high) {
   return at_most(at_least(x, splat<V>(low)), splat<V>(high));
 }
 
+// Zeroes the lanes after the first `count`.
+FASTRL_INLINE Floats first_lanes(Floats v, Index count) {
+  constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load(kNumbers) < static_cast<float>(count) ? v : Floats{};
+}
+
 // Lane k of the result is lane I_k of a followed by b.
 template <int... I, class V>
 FASTRL_INLINE V shuffle(V a, V b) {

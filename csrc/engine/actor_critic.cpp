@@ -81,6 +81,18 @@ const float* Pass::value() {
   return model_.critic.forward(trunk_output_, critic_tape_.data(), rows_);
 }
 
+void Pass::fisher_times_tangent(const float* v, float share, float* of_policy,
+                                BackwardScratch& scratch) const {
+  const Head& head = model_.head;
+  model_.policy.tangent(input_.data(), policy_tape_.data(), v, of_policy, rows_, scratch);
+  for (Index c = 0; head.log_std && c < head.components; ++c) {
+    std::fill_n(of_policy + (head.components + c) * kBlockRows, kBlockRows,
+                v[model_.log_std_at + c]);
+  }
+  kernels().distributions->fisher(head, policy_output_, distribution_.data(), share, of_policy,
+                                  rows_);
+}
+
 void Pass::backward(float* of_policy, float* of_value, float* gradient, bool add,
                     BackwardScratch& scratch) {
   const bool to_trunk = of_policy != nullptr && !model_.trunk.layers.empty();

@@ -55,6 +55,10 @@ class Pass {
   // Fills `block` with this pass's rows of a table.
   const float* gather(const float* table, Index features, const Block& block) const;
 
+  // Writes share * M J v, as a gradient of the policy's output (see fisher.h). Needs no trunk.
+  void fisher_times_tangent(const float* v, float share, float* of_policy,
+                            BackwardScratch& scratch) const;
+
   // Takes the gradients of the policy's output and of the value, either null, to the parameters.
   // Both are overwritten. The trunk is trained only along with the policy.
   void backward(float* of_policy, float* of_value, float* gradient, bool add,

@@ -1,4 +1,4 @@
-// Raw observations to the features that networks see. fastrl/nets/encoder.py defines it.
+// Raw observations to the features that networks see. fastrl/nets/normalizer.py defines it.
 #pragma once
 
 #include <cstdint>

@@ -101,15 +101,25 @@ void Experience::values(float* value, float* next_value, Interrupt& interrupt) c
   critic_on(features.data(), others, next_value, interrupt);
 }
 
-double Experience::kl(Interrupt& interrupt) const {
-  std::vector<double> totals((size() + kBlockRows - 1) / kBlockRows);
+LossTotals Experience::mean_losses(const Objective& objective, const float* advantage,
+                                   Interrupt& interrupt) const {
+  std::vector<LossTotals> parts((size() + kBlockRows - 1) / kBlockRows);
   crew_.each_block(size(), model_.policy, interrupt, [&](Index first, Index count, Workspace& w) {
     begin(w.pass, &in_order_[first], count);
     score(w, true);
-    const float* kl = Workspace::three(w.scores).kl;
-    totals[first / kBlockRows] = std::accumulate(kl, kl + count, 0.0);
+    const float* old = w.pass.gather(old_log_prob(), 1, w.first_column);
+    const float* weight = advantage ? w.pass.gather(advantage, 1, w.second_column) : old;
+    kernels().losses->policy(objective, Workspace::three(w.scores), old, weight, count, 0,
+                             Workspace::three(w.weights), parts[first / kBlockRows]);
   });
-  return std::accumulate(totals.begin(), totals.end(), 0.0) / static_cast<double>(size());
+  LossTotals means{};
+  const auto count = static_cast<double>(size());
+  for (const LossTotals& part : parts) {
+    means.policy_loss += part.policy_loss / count;
+    means.entropy += part.entropy / count;
+    means.kl += part.kl / count;
+  }
+  return means;
 }
 
 }  // namespace fastrl

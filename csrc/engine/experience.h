@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "cpu/losses.h"
 #include "engine/crew.h"
 
 namespace fastrl {
@@ -29,8 +30,9 @@ class Experience {
   // By row of the rollout; zero where a row is not valid, and next_value after a termination.
   void values(float* value, float* next_value, Interrupt& interrupt) const;
 
-  // The mean KL divergence from the old policy to the current one.
-  [[nodiscard]] double kl(Interrupt& interrupt) const;
+  // The current policy's means over all samples. Without `advantage`, only entropy and KL count.
+  [[nodiscard]] LossTotals mean_losses(const Objective& objective, const float* advantage,
+                                       Interrupt& interrupt) const;
 
   // Starts a pass over some samples.
   void begin(Pass& pass, const int64_t* samples, Index count) const {
@@ -41,13 +43,13 @@ class Experience {
   // scores and, `with_kl`, old distribution. Returns the current distribution.
   const float* score(Workspace& w, bool with_kl) const;
 
+  [[nodiscard]] const float* masks() const { return rollout_.mask ? masks_.data() : nullptr; }
   [[nodiscard]] const float* old_log_prob() const { return old_log_prob_.data(); }
   [[nodiscard]] const int64_t* in_order() const { return in_order_.data(); }
 
  private:
   void copy_actions_and_masks();
   void record_old_policy(Interrupt& interrupt);
-  [[nodiscard]] const float* masks() const { return rollout_.mask ? masks_.data() : nullptr; }
   void critic_on(const float* features, std::span<const int64_t> rows, float* out,
                  Interrupt& interrupt) const;
 

@@ -36,6 +36,22 @@ const float* Mlp::forward(const float* x, float* tape, Index rows) const {
   return x;
 }
 
+void Mlp::tangent(const float* x, const float* tape, const float* v, float* dy, Index rows,
+                  BackwardScratch& scratch) const {
+  const float* dx = nullptr;
+  for (size_t k = 0; k < layers.size(); ++k) {
+    const Layer& layer = layers[k];
+    Dense change = layer.dense;
+    change.weight = v + layer.weight_at;
+    change.bias = change.bias ? v + layer.bias_at : nullptr;
+    float* out = k + 1 == layers.size() ? dy : (k % 2 == 0 ? scratch.even : scratch.odd).data();
+    kernels().dense->tangent(layer.dense, change, x, dx, tape, out, rows);
+    x = tape;
+    dx = out;
+    tape += layer.dense.outputs * kBlockRows;
+  }
+}
+
 void Mlp::backward(const float* x, const float* tape, float* dy, Index rows, const Gradients& to,
                    BackwardScratch& scratch) const {
   const DenseKernels& dense = *kernels().dense;

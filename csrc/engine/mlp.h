@@ -43,6 +43,10 @@ struct Mlp {
   // Returns the output, which lies in the tape.
   const float* forward(const float* x, float* tape, Index rows) const;
 
+  // Writes the change of the output as the parameters change by the flat vector v.
+  void tangent(const float* x, const float* tape, const float* v, float* dy, Index rows,
+               BackwardScratch& scratch) const;
+
   // From dy, the gradient of the output, which is overwritten.
   void backward(const float* x, const float* tape, float* dy, Index rows, const Gradients& to,
                 BackwardScratch& scratch) const;

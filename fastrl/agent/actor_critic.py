@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import torch
@@ -38,6 +38,8 @@ _LOSSES = ("policy_loss", "value_loss", "loss")
 
 
 class ActorCritic(Agent[ConfigT, StatsT]):
+    _policy_has_optimizer: ClassVar[bool] = True
+
     def __init__(
         self,
         source: Source,
@@ -77,7 +79,15 @@ class ActorCritic(Agent[ConfigT, StatsT]):
                 self._config = self._config.replace(n_envs=self._link.count)
             given = {"policy": policy, "critic": critic}
             networks = {name: network for name, network in given.items() if network is not None}
-            self._build(networks, lr_given="lr" in options or self._config.lr != defaults.lr)
+            # An optimizer function's own rate stands, unless the user gave one too.
+            chosen = {
+                x
+                for x in ("lr", "critic_lr")
+                if x in options or getattr(self._config, x) != getattr(defaults, x)
+            }
+            if callable(self._config.optimizer) and "critic_lr" not in chosen:
+                self._config = self._config.replace(critic_lr=None)
+            self._build(networks, lr_given="lr" in chosen)
             watched: list[tuple[object, str]] = [(self, name) for name in _LOSSES]
             self._engines = EngineChoice(self._model, engine, self._objection, watched)
         except BaseException:
@@ -105,15 +115,13 @@ class ActorCritic(Agent[ConfigT, StatsT]):
             networks,
             self._streams,
             self._device,
+            self._policy_has_optimizer,
         )
         critic = critic_only(model.policy, model.critic)
-        self._optimizers = Optimizers(config, self._descended_policy(), critic, lr_given)
+        policy = list(model.policy.parameters()) if self._policy_has_optimizer else []
+        self._optimizers = Optimizers(config, policy, critic, lr_given)
         model.optimizers = self._optimizers.all
         self._config = config.replace(lr=self._optimizers.lr)
-
-    def _descended_policy(self) -> list[nn.Parameter]:
-        """The policy's parameters that an optimizer trains."""
-        return list(self.policy.parameters())
 
     def _idle(self) -> Iterator[tuple[str, str]]:
         yield from self._config._idle()
@@ -248,7 +256,7 @@ class ActorCritic(Agent[ConfigT, StatsT]):
                 config = config.replace(env_kwargs={})
             link = EnvLink.open(env, config)
             require_spaces(link.spaces, saved.spaces)
-        agent = cls(link, config, lr=config.lr, **keywords)  # type: ignore[arg-type]
+        agent = cls(link, config, lr=config.lr, critic_lr=config.critic_lr, **keywords)  # type: ignore[arg-type]
         for name in ("policy", "critic", "normalizer"):
             try:
                 getattr(agent, name).load_state_dict(state.get(name, {}))

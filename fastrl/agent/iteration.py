@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor
 
 from fastrl import ops
 from fastrl._extension import core
 from fastrl.agent.on_policy_config import OnPolicyConfig
-from fastrl.engine.seam import Descent, Loss, Targets, Totals, Update
-from fastrl.envs.transitions import Transitions
+from fastrl.engine.seam import Descent, Loss, Targets, Totals, TrustRegion, TrustRegionStep, Update
+from fastrl.envs.transitions import Table
 
 
 @dataclass
@@ -29,29 +30,27 @@ class Iteration:
     def __init__(
         self,
         update: Update,
-        data: Transitions,
         reward_divisor: float,
         loss: Loss,
         config: OnPolicyConfig,
         random: np.random.Generator,
-        *,
         update_policy: bool,
         update_critic: bool,
     ) -> None:
-        self._update, self._data, self._loss = update, data, loss
+        self._update, self._loss, data = update, loss, update.data
         self._config, self._random = config, random
         self.update_policy, self.update_critic = update_policy, update_critic
         self.size = data.size
         self._reward = data.reward if reward_divisor == 1 else data.reward / reward_divisor
         self._truncated = data.truncated
         if data.rows is not None:  # no trace runs into a row that is no transition
-            self._truncated = data.truncated.clone()
+            self._truncated = data.truncated | False
             self._truncated[:-1] |= ~data.valid[1:]
         self._sums = _Sums()
         self.targets, self.explained_variance = self._estimate()
 
     def _estimate(self) -> tuple[Targets, float]:
-        config, data = self._config, self._data
+        config, data = self._config, self._update.data
         value, next_value = self._update.values()
         advantage, target = ops.gae(
             self._reward,
@@ -63,13 +62,12 @@ class Iteration:
             gae_lambda=config.gae_lambda,
         )
         advantage, target = data.samples(advantage), data.samples(target)
-        count, mean, variance = core.moments(advantage.cpu(), None, 0, 0, 0)
+        count, mean, variance = _moments(advantage)
         if not math.isfinite(variance):
             raise FloatingPointError("the critic's values, or the returns, are not finite")
-        spread = core.moments(target.cpu(), None, 0, 0, 0)[2]
+        spread = _moments(target)[2]
         if config.normalize_advantage == "rollout":
-            deviation = math.sqrt(variance * count / max(count - 1, 1))
-            advantage = (advantage - mean) / (deviation + 1e-8)
+            advantage = _standardized(advantage, count, mean, variance)
         explained = 1 - variance / spread if spread > 0 else 0.0
         return Targets(advantage, target, data.samples(value)), explained
 
@@ -123,6 +121,19 @@ class Iteration:
             sums.critic_samples += totals.samples
         return totals
 
+    def step_within(self, region: TrustRegion) -> TrustRegionStep:
+        if not self.update_policy:
+            return TrustRegionStep(math.nan, math.nan, 0.0, 0.0, 0, False)
+        targets = self.targets
+        if self._config.normalize_advantage == "batch":
+            advantage = targets.advantage
+            batch = advantage if region.subset is None else advantage[region.subset[0]]
+            targets = targets._replace(advantage=_standardized(advantage, *_moments(batch)))
+        step = self._update.step_within(self._loss, targets, region)
+        if not math.isfinite(step.policy_loss):
+            raise FloatingPointError("the loss is not finite")
+        return step._replace(kl=max(step.kl, 0.0))
+
     def kl(self) -> float:
         kl = self._update.kl() if self.update_policy else 0.0
         if not math.isfinite(kl):
@@ -140,6 +151,14 @@ class Iteration:
 
     def clip_fraction(self) -> float:
         return _mean(self._sums.clipped, self._sums.policy_samples)
+
+
+def _moments(numbers: Table) -> tuple[float, float, float]:
+    return core.moments(numbers.cpu() if type(numbers) is Tensor else numbers, None, 0, 0, 0)
+
+
+def _standardized(advantage: Table, count: float, mean: float, variance: float) -> Table:
+    return (advantage - mean) / (math.sqrt(variance * count / max(count - 1, 1)) + 1e-8)
 
 
 def _mean(total: float, count: int) -> float:

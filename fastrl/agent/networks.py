@@ -33,6 +33,7 @@ def build_model(
     networks: dict[str, Any],
     streams: Streams,
     device: torch.device,
+    policy_has_optimizer: bool,
 ) -> Model:
     """Without optimizers. `networks` holds the user's own, which are trained in place."""
     for name, network in networks.items():
@@ -63,6 +64,12 @@ def build_model(
         probe = torch.zeros(_PROBE_ROWS, *observations.feature_shape, dtype=torch.float32)
         event_shape = _fit_policy(policy, probe.to(device), actions)
         _check_critic(critic, probe.to(device))
+    tied = set(policy.parameters()) & set(critic.parameters())
+    if not policy_has_optimizer and any(parameter.requires_grad for parameter in tied):
+        raise ValueError(
+            "the policy and the critic share layers, so the critic's steps would move the policy "
+            "out of its trust region: separate those layers, or freeze them"
+        )
     normalizer = ObservationNormalizer(observations, config.normalize_obs, config.obs_clip)
     return Model(
         observations=observations,
@@ -74,6 +81,7 @@ def build_model(
         device=device,
         event_shape=event_shape,
         shared_trunk=shared,
+        policy_has_optimizer=policy_has_optimizer,
         given=tuple(networks),
         chunk_size=config.chunk_size,
         random=streams.modules,

@@ -3,6 +3,7 @@
 import math
 from abc import abstractmethod
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
@@ -10,16 +11,17 @@ import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from fastrl._extension import core
 from fastrl.agent.acting import noise_from
 from fastrl.agent.actor_critic import ActorCritic, ConfigT
 from fastrl.agent.iteration import Iteration
+from fastrl.agent.on_policy_config import JointLossConfig
 from fastrl.agent.reward_scale import RewardScale
 from fastrl.agent.stats import Stats
 from fastrl.engine.batch import Batch, Terms
-from fastrl.engine.seam import Objective, Update
+from fastrl.engine.seam import Engine, Objective, Update
 from fastrl.engine.torch_update import TorchUpdate, standardized
-from fastrl.envs.collector import Collector
+from fastrl.envs.collector import Collected, Collector
+from fastrl.envs.episodes import Episodes, follow
 from fastrl.envs.rollout import Rollout
 from fastrl.envs.transitions import Transitions, checked
 from fastrl.nets.distributions import entropy
@@ -27,6 +29,7 @@ from fastrl.nets.distributions import entropy
 StatsT = TypeVar("StatsT", bound=Stats)
 
 _WARM_UP_TRANSITIONS, _WARM_UP_STEPS = 256, 8
+_UNSCALED = RewardScale()
 
 
 class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
@@ -74,8 +77,15 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
             return nn.functional.huber_loss(value, target, reduction="none")
         return (value - target).square()
 
-    @abstractmethod
-    def _objective(self) -> Objective: ...
+    def _objective(self) -> Objective:
+        """The loss, for the native engine. An algorithm adds its own part."""
+        return self._objective_with()
+
+    def _objective_with(self, **own: Any) -> Objective:
+        config = self._config
+        if isinstance(config, JointLossConfig):
+            own["entropy_coef"], own["value_coef"] = config.entropy_coef, config.value_coef
+        return Objective(huber=config.value_loss == "huber", **own)
 
     @abstractmethod
     def _improve(self, iteration: Iteration) -> dict[str, Any]:
@@ -83,35 +93,40 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
 
     def collect(self) -> Rollout:
         """`rollout_steps` steps of each environment, going on from the last call."""
-        config, model = self.config, self._model
-        envs = self._link.environments(config)
-        if self._collector is None or self._collector.envs is not envs:
+        data, _, progress = self._collect(self._engines.current())
+        return data.rollout(self._model.observations, self._device, progress)
+
+    def _collect(self, engine: Engine) -> Collected:
+        config, model = self._config, self._model
+        envs, collector = self._link.environments(config), self._collector
+        if collector is None or collector.envs is not envs:
             seeds = self._streams.env_seed
-            self._collector = Collector(envs, model.observations, model.actions, seeds)
-        engine, noise = self._engines.current(), noise_from(model, self._streams.acting)
-
-        def run(collector: Collector, steps: int) -> Rollout:
-            return collector.collect(steps, config.gamma, lambda *x: engine.act(*x, noise))  # type: ignore[call-arg]
-
-        if model.normalizer._wants_priming():
+            self._collector = collector = Collector(envs, model.observations, model.actions, seeds)
+        begin = partial(engine.act, noise=noise_from(model, self._streams.acting))
+        if collector.fresh and model.normalizer._wants_priming():
             steps = max(math.ceil(_WARM_UP_TRANSITIONS / len(envs)), _WARM_UP_STEPS)
-            warm_up = checked(run(self._collector, steps), model.observations, model.actions)
+            warm_up = collector.collect(steps, config.gamma, begin).data
             model.normalizer._absorb(warm_up.obs, warm_up.valid)
-            self._collector.restart()
-        rollout = run(self._collector, config.rollout_steps)
-        return rollout if self._device.type == "cpu" else rollout.to(self._device)
+            collector.restart()
+        return collector.collect(config.rollout_steps, config.gamma, begin)
 
     def update(
         self, rollout: Rollout, *, update_policy: bool = True, update_critic: bool = True
     ) -> StatsT:
         """One update. If it fails or is interrupted, the agent stays as it was."""
-        host = self._checked(rollout)
-        data = host.to(self._device)
-        progress, scale, returns, lengths = self._follow_episodes(rollout, host)
+        engine = self._engines.current()
+        return self._update(
+            engine, *self._checked(rollout), bool(update_policy), bool(update_critic)
+        )
+
+    def _update(
+        self, engine: Engine, data: Transitions, episodes: Episodes, policy: bool, critic: bool
+    ) -> StatsT:
+        scale = self._scale_after(data, episodes)
         lr = self._optimizers.follow_schedules(self._steps)
-        update = self._engines.current().update(data)
+        update = engine.update(data)
         try:
-            iteration = self._iteration_on(update, data, scale, update_policy, update_critic)
+            iteration = self._iteration_on(update, scale, policy, critic)
             own_stats = self._improve(iteration)
         except FloatingPointError as error:
             update.roll_back()
@@ -119,12 +134,12 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
         except BaseException:
             update.roll_back()
             raise
-        self._progress = progress
-        if update_critic:
+        returns, lengths, _, self._progress = episodes
+        if critic:
             self._reward_scale = scale
-        if update_policy:  # only now: the update must see the normaliser that acting saw
-            self._model.normalizer._absorb(host.obs, host.valid)
-        self._steps += data.size
+        if policy:  # only now: the update must see the normaliser that acting saw
+            self._model.normalizer._absorb(data.obs, data.valid)
+        self._steps += iteration.size
         self._iteration += 1
         return self._stats_type(  # type: ignore[return-value]
             steps=self._steps,
@@ -139,61 +154,51 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
 
     def batch(self, rollout: Rollout) -> Batch:
         """The rollout's valid rows as a loss would see them. It changes nothing."""
-        host = self._checked(rollout)
-        data = host.to(self._device)
-        update, scale = TorchUpdate(self._model, data), self._follow_episodes(rollout, host)[1]
-        targets = self._iteration_on(update, data, scale, True, True).targets
+        data, episodes = self._checked(rollout)
+        update = TorchUpdate(self._model, data)
+        targets = self._iteration_on(update, self._scale_after(data, episodes), True, True).targets
         advantage = targets.advantage
         if self.config.normalize_advantage == "batch":
             advantage = standardized(advantage)
         rows = torch.arange(data.size, device=self._device)
         return update.samples.batch(rows, targets, advantage, policy=True, critic=True)
 
-    def _checked(self, rollout: Rollout) -> Transitions:
-        host = checked(rollout, self._model.observations, self._model.actions)
-        if host.size == 0:
+    def _checked(self, rollout: Rollout) -> tuple[Transitions, Episodes]:
+        data = checked(rollout, self._model.observations, self._model.actions)
+        if data.size == 0:
             raise ValueError("the rollout has no valid transition")
-        return host
+        progress = self._progress if rollout._progress is None else rollout._progress
+        if len(progress) != (envs := data.valid.shape[1]):
+            progress = np.zeros((envs, 3))
+        return data, follow(data, self._config.gamma, progress)
 
     def _iteration_on(
-        self, update: Update, data: Transitions, scale: RewardScale, policy: bool, critic: bool
+        self, update: Update, scale: RewardScale, policy: bool, critic: bool
     ) -> Iteration:
-        return Iteration(
-            update,
-            data,
-            scale.divisor,
-            self,
-            self.config,
-            self._streams.minibatches,
-            update_policy=bool(policy),
-            update_critic=bool(critic),
-        )
+        random = self._streams.minibatches
+        return Iteration(update, scale.divisor, self, self._config, random, policy, critic)
 
-    def _follow_episodes(
-        self, rollout: Rollout, host: Transitions
-    ) -> tuple[Any, RewardScale, list[float], list[int]]:
-        """The episodes left open, the new reward scale, and the episodes that ended."""
-        shape = host.reward.shape
-        progress = self._progress if rollout._progress is None else rollout._progress
-        progress = progress.copy() if len(progress) == shape[1] else np.zeros((shape[1], 3))
-        discounted = np.empty(shape) if self.config.normalize_reward else None
-        outcomes = (host.reward, host.terminated, host.truncated, host.valid)
-        ended = core.follow_episodes(*outcomes, self.config.gamma, progress, discounted)
-        scale = RewardScale()
-        if discounted is not None:
-            scale = self._reward_scale.absorbing(discounted, host.valid)
-        return progress, scale, *ended
+    def _scale_after(self, data: Transitions, episodes: Episodes) -> RewardScale:
+        if not self._config.normalize_reward:
+            return _UNSCALED
+        return self._reward_scale.absorbing(episodes.discounted, data.valid)
 
     def _begin_learning(self, last_step: int) -> None:
         self._link.environments(self.config)
         self._optimizers.begin_learning(last_step)
 
     def _iterate(self) -> StatsT | None:
-        rollout = self.collect()
         # One step of a next-step VectorEnv may be nothing but resets.
-        if len(rollout.valid) == 1 and not rollout.valid.any():
-            return None
-        return self.update(rollout)
+        if self._overrides("collect") or self._overrides("update"):
+            rollout = self.collect()
+            return self.update(rollout) if rollout.valid.any() else None
+        # The same without a Rollout, whose tensors and checks would cost as much as an A2C update.
+        engine = self._engines.current()
+        data, episodes, _ = self._collect(engine)
+        return self._update(engine, data, episodes, True, True) if data.size else None
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(getattr(self, name), "__func__", None) is not getattr(OnPolicyAgent, name)
 
 
 def _scalar(name: str, loss: Any) -> Tensor:

@@ -22,6 +22,7 @@ from fastrl.agent.options import (
 )
 
 Schedule: TypeAlias = Literal["constant", "linear"] | Callable[[float], float]
+OptimizerChoice: TypeAlias = Literal["adam", "rmsprop"] | Callable[[list[nn.Parameter]], Optimizer]
 _SCHEDULE = choice("constant", "linear").or_function()
 
 
@@ -44,7 +45,7 @@ class OnPolicyConfig(Config):
     initial_std: float = option(1.0, POSITIVE, "The Gaussian's deviation at the start.")
     state_dependent_std: bool = option(False, FLAG, "The network gives the deviation too.")
 
-    optimizer: Literal["adam", "rmsprop"] | Callable[[list[nn.Parameter]], Optimizer] = option(
+    optimizer: OptimizerChoice = option(
         "adam",
         choice("adam", "rmsprop").or_function(),
         "Or a function from parameters to any torch optimizer.",

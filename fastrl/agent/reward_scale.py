@@ -1,10 +1,9 @@
 """Reward normalisation."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from numpy.typing import ArrayLike
-from torch import Tensor
+from numpy.typing import NDArray
 
 from fastrl._extension import core
 
@@ -16,8 +15,8 @@ class RewardScale(NamedTuple):
     mean: float = 0.0
     variance: float = 0.0
 
-    def absorbing(self, discounted: ArrayLike, valid: Tensor) -> "RewardScale":
-        return RewardScale(*core.moments(discounted, valid, *self))  # type: ignore[arg-type]
+    def absorbing(self, discounted: NDArray[Any], valid: NDArray[Any]) -> "RewardScale":
+        return RewardScale(*core.moments(discounted, valid, *self))
 
     @property
     def divisor(self) -> float:

@@ -96,15 +96,10 @@ class PPO(OnPolicyAgent[PPOConfig, PPOStats]):
 
     def _objective(self) -> Objective:
         config = self.config
-        return Objective(
-            surrogate="clipped" if config.objective == "clip" else "ratio",
-            clip_range=config.clip_range,
-            kl_coef=self.kl_coef,
-            entropy_coef=config.entropy_coef,
-            value_coef=config.value_coef,
-            huber=config.value_loss == "huber",
-            value_clip=config.value_clip or 0.0,
-        )
+        own = {"surrogate": "clipped", "clip_range": config.clip_range}
+        if config.objective == "kl":
+            own = {"surrogate": "ratio", "kl_coef": self.kl_coef}
+        return self._objective_with(value_clip=config.value_clip or 0.0, **own)
 
     def _improve(self, iteration: Iteration) -> dict[str, Any]:
         config = self.config

@@ -8,10 +8,14 @@ from typing import Any
 from fastrl._arguments import suggestion
 from fastrl.agent.base import read_checkpoint
 from fastrl.agent.on_policy import OnPolicyAgent
+from fastrl.algorithms.a2c import A2C
 from fastrl.algorithms.ppo import PPO
+from fastrl.algorithms.trpo import TRPO
 from fastrl.files.state_file import PathLike
 
-ALGORITHMS: dict[str, type[OnPolicyAgent[Any, Any]]] = {each._name: each for each in (PPO,)}
+ALGORITHMS: dict[str, type[OnPolicyAgent[Any, Any]]] = {
+    each._name: each for each in (PPO, TRPO, A2C)
+}
 
 
 def algorithm_named(name: str) -> type[OnPolicyAgent[Any, Any]]:

@@ -123,7 +123,7 @@ class ReplayBuffer:
             return np.ascontiguousarray(FLAG.conform(name, value, batch))
 
         def sound(name: str, leaf: Leaf, value: Any) -> NDArray[Any]:
-            table = np.require(leaf.conform(name, value, batch), None, "CA")
+            table = np.require(leaf.conform(name, value, batch), None, ["C", "A"])
             if fault := leaf.fault(table, counted):
                 raise ValueError(f"{name}{leaf.label} from env {fault[0]} {fault[1]}")
             return table
@@ -223,7 +223,7 @@ class ReplayBuffer:
         state = read_state(path, "replay buffer", mapped=True)
         with reading(path):
             spaces = map(space_from_state, (state["observation_space"], state["action_space"]))
-            replay = cls(state["capacity"], *spaces, **state["settings"], mmap_dir=mmap_dir)  # type: ignore[arg-type, misc]
+            replay = cls(state["capacity"], *spaces, **state["settings"], mmap_dir=mmap_dir)  # type: ignore[arg-type]
             replay._start(state["sampler"])
             fill(replay._rows[: min(state["added"], replay._capacity)], state["rows"])
             if len(state["finals"]):

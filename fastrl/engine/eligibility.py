@@ -47,7 +47,9 @@ def layers_of(model: Model) -> tuple[Layers, Layers, Layers]:
     used = [p for layer, _ in trunk + policy + critic for p in layer.parameters()]
     used += model.policy.head.parameters()  # type: ignore[union-attr]
     _check_parameters(used)
-    _check_optimizers(model, used)
+    _check_optimizers(
+        model, used if model.policy_has_optimizer else list(model.critic.parameters())
+    )
     return trunk, policy, critic
 
 

@@ -11,7 +11,7 @@ from torch.autograd.graph import increment_version
 
 from fastrl._extension import core
 from fastrl.engine.eligibility import IneligibleError, Layers, layers_of
-from fastrl.engine.seam import Descent, Loss, Model, Targets, Totals
+from fastrl.engine.seam import Descent, Loss, Model, Targets, Totals, TrustRegion, TrustRegionStep
 from fastrl.envs.transitions import Transitions
 from fastrl.nets.heads import GaussianHead
 
@@ -119,7 +119,7 @@ class NativeActing:
 
 class NativeUpdate:
     def __init__(self, engine: NativeEngine, data: Transitions) -> None:
-        self._parameters, self._shape = engine.parameters, data.reward.shape
+        self._parameters, self.data = engine.parameters, data
         self._core = core.Update(
             engine.core,
             [(mine, float(theirs.param_groups[0]["lr"])) for mine, theirs in engine.optimizers],
@@ -132,15 +132,19 @@ class NativeUpdate:
             data.log_prob,
         )
 
-    def values(self) -> tuple[Tensor, Tensor]:
-        value, next_value = np.empty(self._shape, np.float32), np.empty(self._shape, np.float32)
+    def values(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        value, next_value = np.empty_like(self.data.reward), np.empty_like(self.data.reward)
         self._core.values(value, next_value)
-        return torch.from_numpy(value), torch.from_numpy(next_value)
+        return value, next_value
 
     def descend(self, loss: Loss, targets: Targets, descent: Descent) -> Totals:
         # So that a backward pass still pending on the old weights fails, as it would in torch.
         increment_version(self._parameters)
         return Totals(*self._core.descend(core.Objective(*loss._objective()), targets, *descent))
+
+    def step_within(self, loss: Loss, targets: Targets, region: TrustRegion) -> TrustRegionStep:
+        increment_version(self._parameters)
+        return TrustRegionStep(*self._core.step_within(targets, *region))
 
     def kl(self) -> float:
         return self._core.kl()

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from fastrl.engine.batch import Batch, Terms
 from fastrl.envs.collector import Acting
-from fastrl.envs.transitions import Transitions
+from fastrl.envs.transitions import Table, Transitions
 from fastrl.nets.normalizer import ObservationNormalizer
 from fastrl.nets.policy import Policy
 from fastrl.spaces.actions import ActionLayout
@@ -31,6 +31,7 @@ class Model:
     device: torch.device
     event_shape: tuple[int, ...]  # of one action, as the policy's distribution scores it
     shared_trunk: bool
+    policy_has_optimizer: bool  # false where a trust region steps it
     given: tuple[str, ...]  # which networks are the user's own
     chunk_size: int
     random: np.random.Generator  # for whatever those networks draw
@@ -72,9 +73,9 @@ class Loss(Protocol):
 class Targets(NamedTuple):
     """One number for each sample: the valid rows of the rollout, in order."""
 
-    advantage: Tensor
-    value_target: Tensor
-    old_value: Tensor
+    advantage: Table
+    value_target: Table
+    old_value: Table
 
 
 class Descent(NamedTuple):
@@ -101,13 +102,39 @@ class Totals(NamedTuple):
     stopped: bool
 
 
+class TrustRegion(NamedTuple):
+    """One natural-gradient step of the policy; TRPOConfig explains the fields."""
+
+    subset: NDArray[np.int64] | None  # [1, samples] for the gradient and the Fisher matrix, or all
+    max_kl: float
+    cg_steps: int
+    cg_tolerance: float
+    cg_damping: float
+    backtrack_ratio: float
+    max_backtracks: int
+
+
+class TrustRegionStep(NamedTuple):
+    policy_loss: float  # this and the entropy are from before the step
+    entropy: float
+    kl: float
+    step_size: float
+    backtracks: int
+    accepted: bool
+
+
 class Update(Protocol):
     """One update on one rollout. The policy as it was at the start is the old policy."""
 
-    def values(self) -> tuple[Tensor, Tensor]:
+    data: Transitions  # as arrays or as tensors, whichever all of this engine's tables are
+
+    def values(self) -> tuple[Table, Table]:
         """The critic's [T, N] values of obs and next_obs, wherever an advantage needs them."""
 
     def descend(self, loss: Loss, targets: Targets, descent: Descent) -> Totals: ...
+
+    def step_within(self, loss: Loss, targets: Targets, region: TrustRegion) -> TrustRegionStep:
+        """Where no step is accepted, the policy's weights keep their bits."""
 
     def kl(self) -> float:
         """The mean KL(old ‖ current) over the rollout."""

@@ -10,8 +10,18 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from fastrl.engine.batch import Batch
-from fastrl.engine.seam import Descent, Loss, Model, Targets, Totals, critic_only
+from fastrl.engine.seam import (
+    Descent,
+    Loss,
+    Model,
+    Targets,
+    Totals,
+    TrustRegion,
+    TrustRegionStep,
+    critic_only,
+)
 from fastrl.engine.torch_samples import Samples, running
+from fastrl.engine.torch_trust_region import NaturalStep
 from fastrl.envs.transitions import Transitions
 from fastrl.nets import distributions
 
@@ -33,13 +43,18 @@ class TorchUpdate:
             {parameter: _copied(state) for parameter, state in optimizer.state.items()}
             for optimizer in model.optimizers
         ]
-        self.samples = Samples(model, transitions)
+        self.data = transitions.on(model.device)
+        self.samples = Samples(model, self.data)
 
     def values(self) -> tuple[Tensor, Tensor]:
         return self.samples.values()
 
     def kl(self) -> float:
         return self.samples.kl()
+
+    def step_within(self, loss: Loss, targets: Targets, region: TrustRegion) -> TrustRegionStep:
+        with running(self._model, self._model.random), torch.enable_grad():
+            return NaturalStep(self._model, self.samples, loss, targets).take(region)
 
     def finite(self) -> bool:
         return all(parameter.isfinite().all() for parameter in self._model.parameters())

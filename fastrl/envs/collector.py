@@ -1,17 +1,17 @@
 """Rollouts from live environments."""
 
 from collections.abc import Callable
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._extension import core
-from fastrl.envs.rollout import Rollout
+from fastrl.envs.episodes import Episodes, follow
 from fastrl.envs.sources import Environments
 from fastrl.envs.steppers import ListStepper, VectorStepper
 from fastrl.envs.tape import Tape
+from fastrl.envs.transitions import Transitions
 from fastrl.spaces.actions import ActionLayout
 from fastrl.spaces.observations import ObservationLayout
 
@@ -24,6 +24,12 @@ class Acting(Protocol):
 
     def step(self, t: int) -> NDArray[Any]:
         """Draws step t's actions, and returns them as the environments take them."""
+
+
+class Collected(NamedTuple):
+    data: Transitions  # until the next rollout overwrites it
+    episodes: Episodes
+    progress: NDArray[np.float64]  # of the episodes that were open at the first step
 
 
 class Collector:
@@ -46,6 +52,11 @@ class Collector:
         self._progress = np.zeros((len(envs), 3))
         self._all.add(self)
 
+    @property
+    def fresh(self) -> bool:
+        """Whether the next rollout begins new episodes."""
+        return self._last is None
+
     def restart(self) -> None:
         """Makes the next rollout begin new episodes."""
         self._last = None
@@ -63,18 +74,18 @@ class Collector:
         steps: int,
         gamma: float,
         begin: Callable[[tuple[NDArray[Any], ...], NDArray[Any] | None], Acting],
-    ) -> Rollout:
-        tape = Tape(self._observations, self._actions, steps, len(self._progress))
+    ) -> Collected:
+        """Call `restart` before asking for another number of steps."""
         # Whatever stops this rollout half way leaves the environments in an unknown state.
-        last, self._last = self._last, None
-        if last is None:
+        tape, self._last = self._last, None
+        if tape is None:
+            tape = Tape(self._observations, self._actions, steps, len(self.envs))
             self.take_over(self.envs)
-            self._progress[:] = 0
+            self._progress = np.zeros((len(self.envs), 3))
             self._stepper.start(tape, self._next_seed())
         else:
-            tape.continue_from(last)
-        mask = None if tape.mask is None else tape.by_step(tape.mask)
-        acting = begin(tuple(map(tape.by_step, tape.obs)), mask)
+            tape.rewind()
+        acting = begin(tape.obs_by_step, tape.mask_by_step)
         act, step = acting.step, self._stepper.stepping(tape)
         t = 0
         try:
@@ -84,9 +95,9 @@ class Collector:
             tape.check(t)  # a bad value from an environment is the likelier cause
             raise
         tape.check(steps)
+        tape.complete_next_obs()
 
-        rollout = tape.rollout(acting.action, acting.log_prob, self._progress.copy())
-        outcomes = (rollout.reward, tape.terminated, tape.truncated, tape.valid)
-        core.follow_episodes(*outcomes, gamma, self._progress, None)
-        self._last = tape
-        return rollout
+        data, before = tape.transitions(acting.action, acting.log_prob), self._progress
+        episodes = follow(data, gamma, before)
+        self._progress, self._last = episodes.progress, tape
+        return Collected(data, episodes, before)

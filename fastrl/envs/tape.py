@@ -1,13 +1,11 @@
-"""The arrays that one rollout is written into, step by step."""
+"""The arrays that each rollout is written into, step by step."""
 
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from fastrl.envs.rollout import Rollout
-from fastrl.envs.transitions import describe
+from fastrl.envs.transitions import Transitions, describe, valid_rows
 from fastrl.spaces.actions import ActionLayout
 from fastrl.spaces.leaves import SCALAR
 from fastrl.spaces.observations import ObservationLayout
@@ -17,6 +15,7 @@ class Tape:
     """Row `step * envs + env` is one step of one environment.
 
     Observations and masks have one step more than the rest: the next rollout starts from it.
+    Only the rows in `final_rows` of `next_obs` are written while stepping.
     """
 
     def __init__(
@@ -25,18 +24,36 @@ class Tape:
         self.observations, self.actions, self.steps, self.envs = observations, actions, steps, envs
         self.rows = rows = steps * envs
         self.obs = [np.zeros((rows + envs, *x.shape), x.dtype) for x in observations.leaves]
+        self.next_obs = [np.zeros((rows, *x.shape), x.dtype) for x in observations.leaves]
         self.reward = np.zeros(rows, np.float32)
         self.terminated, self.truncated = np.zeros(rows, np.bool_), np.zeros(rows, np.bool_)
         self.valid = np.ones(rows, np.bool_)
         self.mask = np.ones((rows + envs, actions.features), np.bool_) if actions.choices else None
         self.masked = False
-        self._final_obs: list[tuple[int, list[NDArray[Any]]]] = []
+        self.final_rows: list[int] = []
+        self._make_views()
 
-    def continue_from(self, earlier: "Tape") -> None:
-        for mine, theirs in zip(self.obs, earlier.obs, strict=True):
-            mine[: self.envs] = theirs[earlier.rows :]
-        if earlier.masked and self.mask is not None and earlier.mask is not None:
-            self.mask[: self.envs], self.masked = earlier.mask[earlier.rows :], True
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._make_views()  # copies of views aren't views
+
+    def _make_views(self) -> None:
+        self.obs_by_step = tuple(map(self.by_step, self.obs))
+        self.mask_by_step = None if self.mask is None else self.by_step(self.mask)
+        self._next_obs_by_step = tuple(map(self.by_step, self.next_obs))
+        outcomes = (self.reward, self.terminated, self.truncated, self.valid)
+        self._outcomes_by_step = tuple(map(self.by_step, outcomes))
+
+    def rewind(self) -> None:
+        """For the next rollout, which overwrites this one."""
+        for table in self.obs:
+            table[: self.envs] = table[self.rows :]
+        if self.masked and self.mask is not None:
+            self.mask[: self.envs] = self.mask[self.rows :]
+            self.mask[self.envs :] = True
+        self.terminated.fill(False)
+        self.truncated.fill(False)
+        self.final_rows.clear()
 
     def write_obs(self, row: int, obs: Any) -> None:
         for table, part in zip(self.obs, self._conform("obs", row, obs), strict=True):
@@ -48,8 +65,9 @@ class Tape:
             table[row : row + self.envs] = part
 
     def write_final_obs(self, row: int, obs: Any) -> None:
-        # Copied, since the reset may reuse the environment's array.
-        self._final_obs.append((row, [x.copy() for x in self._conform("next_obs", row, obs)]))
+        for table, part in zip(self.next_obs, self._conform("next_obs", row, obs), strict=True):
+            table[row] = part
+        self.final_rows.append(row)
 
     def write_reward(self, row: int, reward: Any) -> None:
         try:
@@ -75,18 +93,17 @@ class Tape:
         """Raises for the earliest unsound value that the first `steps` steps have produced."""
         envs, leaves = self.envs, self.observations.leaves
         faults = []
-        if fault := SCALAR.fault(self.reward):
+        if fault := SCALAR.fault(self.reward[: (steps + 1) * envs]):
             faults.append((fault[0], "reward", fault[1]))
-        for k, leaf in enumerate(leaves):
-            if fault := leaf.fault(self.obs[k][: (steps + 1) * envs]):
+        for leaf, obs, next_obs in zip(leaves, self.obs, self.next_obs, strict=True):
+            if fault := leaf.fault(obs[: (steps + 1) * envs]):
                 row, problem = fault
                 # Blame the step that returned it; a reset's belongs to the step it begins.
-                stepped = row >= envs and all(row - envs != end for end, _ in self._final_obs)
+                stepped = row >= envs and row - envs not in self.final_rows
                 name = ("next_obs" if stepped else "obs") + leaf.label
                 faults.append((row - envs * stepped, name, problem))
-            for row, parts in self._final_obs:
-                if fault := leaf.fault(parts[k]):
-                    faults.append((row, "next_obs" + leaf.label, fault[1]))
+            if self.final_rows and (fault := leaf.fault(next_obs.take(self.final_rows, 0))):
+                faults.append((self.final_rows[fault[0]], "next_obs" + leaf.label, fault[1]))
         if faults:
             row, name, problem = min(faults)
             raise ValueError(describe(name, row, problem, envs))
@@ -95,26 +112,25 @@ class Tape:
         """A view of shape [steps, envs, ...]."""
         return table[: self.rows].reshape(self.steps, self.envs, *table.shape[1:])
 
-    def rollout(
-        self, action: NDArray[Any], log_prob: NDArray[Any], progress: NDArray[np.float64]
-    ) -> Rollout:
-        next_obs = [table[self.envs :].copy() for table in self.obs]
-        for row, parts in self._final_obs:
-            for table, part in zip(next_obs, parts, strict=True):
-                table[row] = part
+    def complete_next_obs(self) -> None:
+        for obs, next_obs in zip(self.obs, self.next_obs, strict=True):
+            finals = next_obs.take(self.final_rows, 0) if self.final_rows else None
+            next_obs[:] = obs[self.envs :]
+            if finals is not None:
+                next_obs[self.final_rows] = finals
 
-        def tensor(table: NDArray[Any]) -> torch.Tensor:
-            return torch.from_numpy(self.by_step(table))
-
-        return Rollout(
-            self.observations.join([tensor(table) for table in self.obs]),
-            torch.from_numpy(action),
-            tensor(self.reward),
-            self.observations.join([tensor(table) for table in next_obs]),
-            tensor(self.terminated),
-            tensor(self.truncated),
-            tensor(self.valid),
-            tensor(self.mask) if self.masked and self.mask is not None else None,
-            torch.from_numpy(log_prob),
-            _progress=progress,
+    def transitions(self, action: NDArray[Any], log_prob: NDArray[Any]) -> Transitions:
+        """Views, which the next rollout overwrites."""
+        reward, terminated, truncated, valid = self._outcomes_by_step
+        return Transitions(
+            self.obs_by_step,
+            self._next_obs_by_step,
+            action,
+            reward,
+            terminated,
+            truncated,
+            valid,
+            self.mask_by_step if self.masked else None,
+            log_prob,
+            valid_rows(valid),
         )

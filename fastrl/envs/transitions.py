@@ -1,42 +1,63 @@
-"""A rollout after checking: contiguous tensors of known shape and dtype, with sound values."""
+"""A rollout after checking: contiguous tables of known shape and dtype, with sound values."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
 from fastrl.envs.rollout import Rollout
 from fastrl.spaces.actions import ActionLayout
 from fastrl.spaces.leaves import FLAG, SCALAR, Leaf
 from fastrl.spaces.observations import ObservationLayout
 
+# A NumPy array or, after `Transitions.on`, a tensor. A short rollout's time goes to the overhead of
+# each call, and NumPy's is a fraction of torch's.
+Table: TypeAlias = Any
+
 
 class Transitions(NamedTuple):
-    obs: tuple[Tensor, ...]  # one tensor a leaf
-    next_obs: tuple[Tensor, ...]
-    action: Tensor
-    reward: Tensor
-    terminated: Tensor
-    truncated: Tensor
-    valid: Tensor
-    action_mask: Tensor | None
-    log_prob: Tensor | None
-    rows: Tensor | None  # the flat numbers of the valid rows; None where all are
-    size: int  # how many are valid
+    obs: tuple[Table, ...]  # one table a leaf
+    next_obs: tuple[Table, ...]
+    action: Table
+    reward: Table
+    terminated: Table
+    truncated: Table
+    valid: Table
+    action_mask: Table | None
+    log_prob: Table | None
+    rows: Table | None  # the flat numbers of the valid rows; None where all are
 
-    def to(self, device: torch.device) -> "Transitions":
-        def moved(value: Any) -> Any:
-            if isinstance(value, tuple):
-                return tuple(part.to(device) for part in value)
-            return value.to(device) if isinstance(value, Tensor) else value
+    @property
+    def size(self) -> int:
+        """How many rows are valid."""
+        steps, envs = self.valid.shape
+        return int(steps * envs) if self.rows is None else len(self.rows)
 
-        return self if device.type == "cpu" else Transitions(*map(moved, self))
+    def on(self, device: torch.device, copy: bool = False) -> "Transitions":
+        def moved(table: Any) -> Any:
+            if isinstance(table, tuple):
+                return tuple(map(moved, table))
+            return table if table is None else torch.from_numpy(table).to(device, copy=copy)
 
-    def samples(self, table: Tensor) -> Tensor:
+        return Transitions(*map(moved, self))
+
+    def samples(self, table: Table) -> Table:
         """The valid rows of [T, N, ...], in order."""
-        flat = table.flatten(0, 1)
+        flat = table.reshape(-1, *table.shape[2:])
         return flat if self.rows is None else flat[self.rows]
+
+    def rollout(
+        self, layout: ObservationLayout, device: torch.device, progress: NDArray[np.float64]
+    ) -> Rollout:
+        """A copy, for the user."""
+        obs, next_obs, action, reward, *rest, _ = self.on(device, copy=True)
+        obs, next_obs = layout.join(obs), layout.join(next_obs)
+        return Rollout(obs, action, reward, next_obs, *rest, _progress=progress)  # type: ignore[arg-type]
+
+
+def valid_rows(valid: NDArray[np.bool_]) -> NDArray[np.int64] | None:
+    return None if np.count_nonzero(valid) == valid.size else np.flatnonzero(valid)
 
 
 def checked(
@@ -49,32 +70,22 @@ def checked(
     if len(batch) != 2:
         raise ValueError(f"reward must have shape [steps, envs], got {list(batch)}")
 
-    def conform(name: str, leaf: Leaf, value: Any) -> Tensor:
-        if (
-            type(value) is Tensor
-            and value.dtype is leaf.torch_dtype
-            and value.shape == batch + leaf.shape
-            and value.is_cpu
-            and value.is_contiguous()
-            and not value.requires_grad
-        ):
-            return value
+    def conform(name: str, leaf: Leaf, value: Any) -> Table:
         if isinstance(value, tuple):  # from_episodes took a Box's tuple of numbers for its parts
             value = torch.stack(value, dim=2)
-        return torch.from_numpy(np.require(leaf.conform(name, value, batch), None, ["C", "W"]))
+        return np.require(leaf.conform(name, value, batch), None, ["C", "A", "W"])
 
-    def sound(name: str, leaf: Leaf, value: Any) -> Tensor:
+    def sound(name: str, leaf: Leaf, value: Any) -> Table:
         table = conform(name, leaf, value)
         if fault := leaf.fault(table, valid):
             raise ValueError(describe(name + leaf.label, *fault, batch[1]))
         return table
 
-    def sound_obs(name: str, obs: Any) -> tuple[Tensor, ...]:
+    def sound_obs(name: str, obs: Any) -> tuple[Table, ...]:
         parts = zip(observations.leaves, observations.split(name, obs), strict=True)
         return tuple([sound(name, leaf, part) for leaf, part in parts])
 
     valid = conform("valid", FLAG, rollout.valid)
-    size = int(np.count_nonzero(valid.numpy()))
     action = sound("action", actions, rollout.action)
     mask, log_prob = rollout.action_mask, rollout.log_prob
     return Transitions(
@@ -87,8 +98,7 @@ def checked(
         valid,
         None if mask is None else _sound_mask(mask, action, valid, actions),
         None if log_prob is None else sound("log_prob", SCALAR, log_prob),
-        None if size == batch[0] * batch[1] else valid.view(-1).nonzero().view(-1),
-        size,
+        valid_rows(valid),
     )
 
 
@@ -97,13 +107,13 @@ def describe(name: str, row: int, problem: str, envs: int) -> str:
     return f"{name} from env {env} at step {step} {problem}"
 
 
-def _sound_mask(mask: Any, action: Tensor, valid: Tensor, actions: ActionLayout) -> Tensor:
+def _sound_mask(mask: Any, action: Table, valid: Table, actions: ActionLayout) -> Table:
     flags = actions.conform_mask(mask, tuple(valid.shape))
-    table, counted = flags.reshape(-1, actions.features), valid.numpy().reshape(-1)
+    table, counted = flags.reshape(-1, actions.features), valid.reshape(-1)
     for wrong, problem in (
         (actions.leaves_no_choice(table), "allows no action"),
-        (actions.forbids(table, action.numpy()), "forbids the action that was taken"),
+        (actions.forbids(table, action), "forbids the action that was taken"),
     ):
         if (wrong := wrong & counted).any():
             raise ValueError(describe("action_mask", int(wrong.argmax()), problem, valid.shape[1]))
-    return torch.from_numpy(flags)
+    return np.require(flags, None, ["W"])

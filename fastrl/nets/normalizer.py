@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fastrl._extension import core
@@ -73,8 +74,8 @@ class ObservationNormalizer(nn.Module):
     def _wants_priming(self) -> bool:
         return bool(self._tracked) and not self.frozen and self.count.item() == 0
 
-    def _absorb(self, parts: Sequence[Tensor], valid: Tensor) -> None:
-        """Takes in the valid rows of leaves that are on the CPU."""
+    def _absorb(self, parts: Sequence[NDArray[Any]], valid: NDArray[Any] | None) -> None:
+        """Takes in the valid rows of each leaf."""
         if self.frozen or not self._tracked:
             return
         state = (self.count, self.mean, self.variance)

@@ -134,7 +134,7 @@ def _by_products(
     x, residual, steps, status = solve(b, x0 if x0 is None else x0.detach(), settings)
     if torch.is_grad_enabled() and (b.requires_grad or products.require_grad):
         to_the_end = settings._replace(steps=default_steps(b.shape[-1]))
-        x = ThroughResidual.apply(
+        x = ThroughResidual.apply(  # type: ignore[no-untyped-call]
             b - products.attached(x), x, status, lambda g: solve(g, None, to_the_end)
         )
     return x, residual, steps, status

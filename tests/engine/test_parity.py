@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import nn
 
 import fastrl
-from tasks import box, random_rollout, shake, weights
+from tasks import box, flat, random_rollout, shake, weights
 
 DICT = spaces.Dict(
     z=box(3), a=spaces.Discrete(4, start=-1), t=spaces.Tuple([box(2, 2), spaces.MultiBinary(2)])
@@ -40,11 +40,11 @@ CASES = {
 
 
 def pair(case, algorithm=fastrl.PPO, **options):
-    *source, own = CASES[case]
+    *source, own = CASES[case] if isinstance(case, str) else case
     agents = [
         algorithm(tuple(source), seed=0, engine=e, **own | options) for e in ("native", "torch")
     ]
-    rollout = random_rollout(*source, 61, 5, masks=case == "masked", gaps=True)
+    rollout = random_rollout(*source, 61, 5, masks=source[1] is MULTI, gaps=True)
     for agent in agents:
         shake(agent).normalizer.mean += 0.1
         agent.normalizer.variance *= 0.02
@@ -75,8 +75,8 @@ def test_outputs_agree(simd_level, case):
         np.testing.assert_allclose(getattr(native, name), getattr(reference, name), atol=2e-5)
     modes = (agent.act(rollout.obs, action_mask=rollout.action_mask) for agent in agents)
     np.testing.assert_allclose(*modes, atol=1e-5)
-    values = (a._engines.current().update(a._checked(rollout)).values() for a in agents)
-    torch.testing.assert_close(*values, atol=1e-5, rtol=1e-5)
+    values = (a._engines.current().update(a._checked(rollout)[0]).values() for a in agents)
+    np.testing.assert_allclose(*map(np.array, values), atol=1e-5, rtol=1e-5)
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -142,12 +142,46 @@ def test_activations_are_accurate_over_their_whole_range(simd_level, activation)
     np.testing.assert_allclose(agent.act(x), policy[1](x.double()), rtol=6e-7)
 
 
-def test_threads_change_no_bit(set_threads):
+@pytest.mark.parametrize(
+    ("algorithm", "options"), [(fastrl.PPO, {"batch_size": 1500, "epochs": 2}), (fastrl.TRPO, {})]
+)
+def test_threads_change_no_bit(set_threads, algorithm, options):
     def trained(threads):
         set_threads(threads)
-        agent = fastrl.PPO(
-            (box(8), box(2)), hidden=(128, 128), batch_size=1500, epochs=2, seed=0, engine="native"
-        )
+        agent = algorithm((box(8), box(2)), hidden=(128, 128), seed=0, engine="native", **options)
         return agent.update(random_rollout(box(8), box(2), 500, 5)), weights(agent).tolist()
 
     assert trained(1) == trained(2) == trained(5)
+
+
+def without(case, *names):
+    """The case's spaces, with those of its options that another algorithm has too."""
+    *source, options = CASES[case]
+    return (*source, {name: x for name, x in options.items() if name not in names})
+
+
+PPO_ONLY = ("objective", "value_clip", "recompute_advantage")
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("steps", [{}, {"policy_steps": 2, "critic_steps": 3, "batch_size": 70}])
+def test_a2c_updates_agree(simd_level, case, steps):
+    agents, rollout = pair(without(case, *PPO_ONLY), fastrl.A2C, optimizer="adam", **steps)
+    native, reference = (vars(agent.update(rollout)) for agent in agents)
+    assert native == pytest.approx(reference, rel=2e-3, abs=1e-5)
+    torch.testing.assert_close(*map(weights, agents), atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("options", [{"cg_steps": 2}, {"cg_steps": 60, "policy_batch_size": 130}])
+def test_trpo_updates_agree(simd_level, case, options):
+    # Half-way to convergence, conjugate gradient magnifies rounding; early and late, it doesn't.
+    source = without(case, *PPO_ONLY, "entropy_coef", "shared_trunk")
+    agents, rollout = pair(source, fastrl.TRPO, critic_epochs=2, cg_damping=1.0, **options)
+    rollout, start = off_policy(rollout, agents[1]), flat(agents[0].policy)
+    native, reference = (vars(agent.update(rollout)) for agent in agents)
+    assert native["accepted"]
+    assert native == pytest.approx(reference, rel=2e-3, abs=1e-5)
+    steps = [flat(agent.policy) - start for agent in agents]
+    assert (steps[0] - steps[1]).norm() < 1e-3 * steps[1].norm()
+    torch.testing.assert_close(*(flat(agent.critic) for agent in agents), atol=1e-5, rtol=0)

@@ -1,0 +1,56 @@
+"""Advantage actor-critic: the synchronous form of arXiv:1602.01783."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from torch import Tensor
+from torch.distributions import Distribution
+
+from fastrl.agent.iteration import Iteration
+from fastrl.agent.on_policy import OnPolicyAgent
+from fastrl.agent.on_policy_config import JointLossConfig, OptimizerChoice
+from fastrl.agent.options import count, option
+from fastrl.agent.stats import Stats
+from fastrl.engine.batch import Batch
+from fastrl.engine.seam import Objective
+
+
+@dataclass(frozen=True, kw_only=True)
+class A2CConfig(JointLossConfig):
+    n_envs: int = 16
+    rollout_steps: int = 5
+    optimizer: OptimizerChoice = "rmsprop"
+    lr: float = 7e-4
+    normalize_advantage: Literal["rollout", "batch"] | None = None
+
+    policy_steps: int = option(1, count(0, 2**20), "The policy's gradient steps on each rollout.")
+    critic_steps: int = option(1, count(0, 2**20), "The critic's; 0 leaves a network alone.")
+    batch_size: int | None = option(None, count(1).or_none(), "Random rows a step; none is all.")
+
+
+class A2C(OnPolicyAgent[A2CConfig, Stats]):
+    """A step along the policy gradient after each short rollout."""
+
+    _name, _config_type, _stats_type = "a2c", A2CConfig, Stats
+
+    def policy_loss(self, distribution: Distribution, batch: Batch) -> Tensor:
+        return -(distribution.log_prob(batch.action) * batch.advantage).mean()
+
+    def _objective(self) -> Objective:
+        return self._objective_with(surrogate="log_prob")
+
+    def _improve(self, iteration: Iteration) -> dict[str, Any]:
+        """Both networks step together, and then the one with more steps goes on alone."""
+        config = self.config
+        together = min(config.policy_steps, config.critic_steps)
+        for steps, policy, critic in (
+            (together, True, True),
+            (config.policy_steps - together, True, False),
+            (config.critic_steps - together, False, True),
+        ):
+            if steps:
+                order = iteration.subsets(steps, config.batch_size)
+                iteration.descend(
+                    order, policy=policy, critic=critic, max_grad_norm=config.max_grad_norm
+                )
+        return {**iteration.losses(), "kl": iteration.kl()}

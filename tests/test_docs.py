@@ -1,0 +1,40 @@
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+from fastrl.algorithms.registry import ALGORITHMS
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", filter(blocks, PAGES), ids=lambda page: page.name)
+def test_a_pages_examples_run(page):
+    names = {}
+    for code in blocks(page):
+        exec(code, names)
+    assert "fastrl" in names
+
+
+def test_links_lead_somewhere():
+    for page in PAGES:
+        for link, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / link if link else page
+            assert target.exists(), f"{page.name} links to {link}"
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+                assert anchor in [re.sub(r"\W+", "-", x.lower()) for x in headings]
+
+
+@pytest.mark.parametrize("name", ALGORITHMS)
+def test_every_option_is_documented_with_its_default(name):
+    text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in (name, "on-policy"))
+    for option, default in dataclasses.asdict(ALGORITHMS[name]._config_type()).items():
+        shown = re.search(rf"^\| `{option}` \| `(.*?)` \|", text, re.MULTILINE)
+        assert shown[1] == repr(default).replace("'", '"')
