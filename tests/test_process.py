@@ -37,9 +37,14 @@ def test_ctrl_c_stops_an_update_and_undoes_it(engine):
     # The update would take many minutes. The thread that sends the signal also needs the GIL.
     agent, rollout = endless(engine), random_rollout(box(4), box(1), 512, 1)
     before = everything(agent)
-    threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+    # Python drops an interrupt that lands in a finaliser, so a person would press again.
+    presses = [threading.Timer(x, os.kill, (os.getpid(), signal.SIGINT)) for x in (0.5, 5, 10)]
+    for press in presses:
+        press.start()
     with pytest.raises(KeyboardInterrupt):
         agent.update(rollout)
+    for press in presses:
+        press.cancel()
     assert torch.equal(everything(agent), before)
 
 

@@ -55,7 +55,7 @@ class Replay {
             float* discount) const;
 
   // Checks everything before it changes anything. Rows since overwritten are skipped.
-  void update_priorities(std::span<const int64_t> ids, std::span<const double> priorities);
+  void update_priorities(std::span<const int64_t> ids, std::span<const double> given);
 
   // After the ring's rows and the finals were filled from a file; throws if they are unsound.
   void restore(int64_t added, std::vector<int64_t> open_rows, std::span<const double> weights);

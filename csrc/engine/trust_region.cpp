@@ -60,8 +60,9 @@ Direction natural_gradient(const TrustRegion& region, const ActorCritic& model,
     throw NotFinite("the gradient or a Fisher product is not finite");
   }
   const float* product = fisher.times(x.data(), interrupt);
+  const auto widely = [](double a, double b) { return a * b; };
   const double curvature =
-      std::inner_product(x.begin(), x.end(), product, 0.0, std::plus(), std::multiplies<double>());
+      std::inner_product(x.begin(), x.end(), product, 0.0, std::plus(), widely);
   return {std::move(x), curvature};
 }
 
