@@ -19,6 +19,9 @@ from fastrl.algorithms.registry import load, preset
 from fastrl.algorithms.trpo import TRPO, TRPOConfig, TRPOStats
 from fastrl.buffers.replay import ReplayBatch, ReplayBuffer
 from fastrl.buffers.ring import RingBuffer
+from fastrl.data.dataset import Dataset
+from fastrl.data.loading import load_dataset
+from fastrl.data.recording import record_dataset
 from fastrl.engine.batch import Batch
 from fastrl.envs.rollout import Rollout
 from fastrl.runs.evaluation import Evaluation, evaluate
@@ -30,6 +33,7 @@ __all__ = [
     "A2CConfig",
     "Agent",
     "Batch",
+    "Dataset",
     "Evaluation",
     "PPOConfig",
     "PPOStats",
@@ -44,6 +48,8 @@ __all__ = [
     "__version__",
     "evaluate",
     "load",
+    "load_dataset",
     "ops",
     "preset",
+    "record_dataset",
 ]

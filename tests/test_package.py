@@ -13,6 +13,7 @@ LAYERS = [
     "buffers",
     "envs",
     "nets",
+    "data",
     "engine",
     "runs",
     "agent",

@@ -14,6 +14,10 @@ namespace fastrl {
 
 namespace py = pybind11;
 
+inline void require(bool holds, const char* what) {
+  if (!holds) throw py::value_error(what);
+}
+
 template <class T>
 constexpr DType dtype_of() {
   if constexpr (std::is_same_v<T, float>) return DType::kFloat32;

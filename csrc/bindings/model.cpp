@@ -9,10 +9,6 @@
 namespace fastrl {
 namespace {
 
-void require(bool holds, const char* what) {
-  if (!holds) throw py::value_error(what);
-}
-
 Activation activation_named(const std::string& name) {
   if (name == "tanh") return Activation::kTanh;
   if (name == "relu") return Activation::kRelu;
@@ -20,52 +16,6 @@ Activation activation_named(const std::string& name) {
   require(name == "none", "unknown activation");
   return Activation::kNone;
 }
-
-// Hands out each parameter once, with its shape checked, and lays out the flat gradient.
-class Claims {
- public:
-  explicit Claims(const py::tuple& tensors) : tensors_(tensors), parameters_(tensors.size()) {}
-
-  // A vector of `columns` elements, or a matrix with that many columns.
-  const Parameter& claim(Index place, size_t axes, Index columns, bool of_policy) {
-    require(place >= 0 && place < std::ssize(parameters_) && parameters_[place].data == nullptr,
-            "each parameter must be used once");
-    const Array array(PyTuple_GET_ITEM(tensors_.ptr(), place), "a parameter");
-    require(array.size() > 0 && array.shape().size() == axes && array.shape().back() == columns,
-            "a parameter's shape doesn't fit its layer's input");
-    parameters_[place] = {array.write<float>(array.size()), array.size(), size_, of_policy};
-    size_ += (array.size() + 15) / 16 * 16;  // each gradient starts on a cache line
-    return parameters_[place];
-  }
-
-  // `features` is the input's size, and becomes the output's.
-  Mlp mlp(const MlpDescription& description, Index& features, bool of_policy) {
-    Mlp mlp;
-    mlp.layers.reserve(description.size());
-    for (const auto& [weight_place, bias_place, activation] : description) {
-      const Parameter& weight = claim(weight_place, 2, features, of_policy);
-      const Index outputs = weight.size / features;
-      const Parameter bias =
-          bias_place < 0 ? Parameter{} : claim(bias_place, 1, outputs, of_policy);
-      const Dense dense{weight.data, bias.data, features, outputs, activation_named(activation)};
-      mlp.layers.push_back({dense, weight.at, bias.at});
-      features = outputs;
-    }
-    return mlp;
-  }
-
-  void finish(ActorCritic& model) {
-    require(std::ranges::all_of(parameters_, [](const Parameter& p) { return p.data != nullptr; }),
-            "each parameter must be used once");
-    model.parameters = std::move(parameters_);
-    model.flat_size = size_;
-  }
-
- private:
-  const py::tuple& tensors_;
-  std::vector<Parameter> parameters_;
-  Index size_ = 0;
-};
 
 bool all_positive(const std::vector<int64_t>& sizes) {
   return std::ranges::all_of(sizes, [](int64_t size) { return size > 0 && size <= 1 << 24; });
@@ -106,6 +56,54 @@ HeadDescription describe_head(const std::string& family, std::vector<int64_t> st
 
 }  // namespace
 
+Array Claims::tensor(Index place) const {
+  require(place >= 0 && place < std::ssize(parameters_), "no such parameter");
+  return {PyTuple_GET_ITEM(tensors_.ptr(), place), "a parameter"};
+}
+
+Index Claims::columns(Index place) const {
+  const Array array = tensor(place);
+  return array.shape().empty() ? 0 : array.shape().back();
+}
+
+const Parameter& Claims::claim(Index place, size_t axes, Index columns, bool of_policy) {
+  const Array array = tensor(place);
+  require(array.size() > 0 && array.shape().size() == axes && array.shape().back() == columns,
+          "a parameter's shape doesn't fit its layer's input");
+  require(!once_ || parameters_[place].data == nullptr, "each parameter must be used once");
+  if (parameters_[place].data == nullptr) {
+    parameters_[place] = {array.write<float>(array.size()), array.size(), size_, of_policy};
+    size_ += (array.size() + 15) / 16 * 16;  // each gradient starts on a cache line
+  }
+  return parameters_[place];
+}
+
+Mlp Claims::mlp(const MlpDescription& description, Index& features, bool of_policy) {
+  Mlp mlp;
+  mlp.layers.reserve(description.size());
+  for (const auto& [weight_place, bias_place, activation] : description) {
+    const Parameter& weight = claim(weight_place, 2, features, of_policy);
+    const Index outputs = weight.size / features;
+    const Parameter bias = bias_place < 0 ? Parameter{} : claim(bias_place, 1, outputs, of_policy);
+    const Dense dense{weight.data, bias.data, features, outputs, activation_named(activation)};
+    mlp.layers.push_back({dense, weight.at, bias.at});
+    features = outputs;
+  }
+  return mlp;
+}
+
+void Claims::claim_the_rest() {
+  for (Index place = 0; place < std::ssize(parameters_); ++place) {
+    claim(place, std::max<size_t>(tensor(place).shape().size(), 1), columns(place), true);
+  }
+}
+
+std::pair<std::vector<Parameter>, Index> Claims::finish() {
+  require(std::ranges::all_of(parameters_, [](const Parameter& p) { return p.data != nullptr; }),
+          "each parameter must be used once");
+  return {std::move(parameters_), size_};
+}
+
 Encoder EncoderDescription::view() const {
   if (mean.is_none()) return {leaves, {}, {}, clip};
   Index size = 0;
@@ -139,7 +137,7 @@ ActorCritic ModelDescription::view() const {
       0,
       {},
       0};
-  Claims claims(parameters);
+  Claims claims(parameters, true);
   Index outputs = model.encoder.features();
   model.trunk = claims.mlp(trunk, outputs, true);
   Index values = outputs;
@@ -154,7 +152,7 @@ ActorCritic ModelDescription::view() const {
   require(!policy.empty() && outputs == model.distribution_features(),
           "the policy's output doesn't fit the action space");
   require(!critic.empty() && values == 1, "the critic must give one value");
-  claims.finish(model);
+  std::tie(model.parameters, model.flat_size) = claims.finish();
   return model;
 }
 

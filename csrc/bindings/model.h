@@ -16,6 +16,31 @@ namespace fastrl {
 using LayerDescription = std::tuple<Index, Index, std::string>;
 using MlpDescription = std::vector<LayerDescription>;
 
+// Hands out parameters, with their shapes checked, and lays out the flat gradient.
+class Claims {
+ public:
+  // With `once`, no two layers may share a parameter.
+  Claims(const py::tuple& tensors, bool once)
+      : tensors_(tensors), parameters_(tensors.size()), once_(once) {}
+
+  [[nodiscard]] Index columns(Index place) const;
+  // A vector of `columns` elements, or a matrix with that many columns.
+  const Parameter& claim(Index place, size_t axes, Index columns, bool of_policy);
+  // `features` is the input's size, and becomes the output's.
+  Mlp mlp(const MlpDescription& description, Index& features, bool of_policy);
+  void claim_the_rest();
+  // All parameters, and the size of a flat gradient.
+  std::pair<std::vector<Parameter>, Index> finish();
+
+ private:
+  [[nodiscard]] Array tensor(Index place) const;
+
+  const py::tuple& tensors_;
+  std::vector<Parameter> parameters_;
+  bool once_;
+  Index size_ = 0;
+};
+
 struct EncoderDescription {
   std::vector<Leaf> leaves;
   py::object mean, variance;  // None where observations aren't normalised

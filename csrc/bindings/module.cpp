@@ -32,5 +32,6 @@ PYBIND11_MODULE(_core, module) {
   bind_model(module);
   bind_acting(module);
   bind_update(module);
+  bind_learner(module);
   bind_watch(module);
 }

@@ -16,9 +16,9 @@ inline int torch_threads() { return torch().get_num_threads().cast<int>(); }
 template <class Work>
 void run_sized(Index elements, const Work& work) {
   constexpr Index kWorthReleasing = Index{1} << 15;
-  constexpr Index kWorthThreads = Index{1} << 18;
+  constexpr Index kWorthSharing = Index{1} << 18;
   if (elements < kWorthReleasing) return work(1);
-  const int threads = elements < kWorthThreads ? 1 : torch_threads();
+  const int threads = elements < kWorthSharing ? 1 : torch_threads();
   const py::gil_scoped_release released;
   work(threads);
 }

@@ -13,6 +13,7 @@ void bind_statistics(pybind11::module_& module);
 void bind_model(pybind11::module_& module);
 void bind_acting(pybind11::module_& module);
 void bind_update(pybind11::module_& module);
+void bind_learner(pybind11::module_& module);
 void bind_watch(pybind11::module_& module);
 
 }  // namespace fastrl

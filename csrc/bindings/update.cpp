@@ -110,11 +110,7 @@ class Update {
     return py::make_tuple(r.policy_loss, r.entropy, r.kl, r.step_size, r.backtracks, r.accepted);
   }
 
-  [[nodiscard]] bool finite() const {
-    return std::ranges::all_of(model_.parameters, [](const Parameter& parameter) {
-      return std::isfinite(kernels().optimizers->squared_norm(parameter.data, parameter.size));
-    });
-  }
+  [[nodiscard]] bool finite() const { return all_finite(model_.parameters); }
 
   void roll_back() const { snapshot_.restore(); }
 

@@ -50,39 +50,35 @@ void Replay::use_finals(std::byte* finals, Index slots) {
   final_slots_ = slots;
 }
 
-void Replay::continue_open_row(Index env, const TransitionTables& step) {
+void Replay::continue_open_row(Index env, const TransitionTables& tables, Index row) {
   const int64_t id = open_rows[env];
   if (id < ring.oldest()) return;
   Header open = header(id);
-  for (size_t k = 0; k < step.next_obs.size(); ++k) {
-    const Column& c = step.obs_and_action[k];
-    if (std::memcmp(final_of(open) + c.offset, c.table + env * c.bytes, c.bytes) != 0) return;
+  for (size_t k = 0; k < tables.next_obs.size(); ++k) {
+    const Column& c = tables.obs_and_action[k];
+    if (std::memcmp(final_of(open) + c.offset, c.table + row * c.bytes, c.bytes) != 0) return;
   }
   free_.push_back(~open.link);
   open.link = ring.added();
   std::memcpy(ring.row(id), &open, sizeof open);
 }
 
-void Replay::add(const TransitionTables& step, const float* reward, const uint8_t* terminated,
-                 const uint8_t* truncated, const uint8_t* valid) {
-  require(spare_finals() >= std::ssize(open_rows), "there is no room for final observations");
-  for (Index env = 0; env < std::ssize(open_rows); ++env) {
-    if (valid && !valid[env]) continue;
-    continue_open_row(env, step);
-    const int64_t id = ring.added();
-    ring.advance(1);
-    if (id >= ring.capacity && header(id).link < 0) free_.push_back(~header(id).link);
-    const Header fresh{~free_.back(), reward[env], terminated[env] != 0, {}};
-    free_.pop_back();
-    std::memcpy(ring.row(id), &fresh, sizeof fresh);
-    pack(step.obs_and_action, env, ring.row(id) + sizeof(Header));
-    pack(step.next_obs, env, final_of(fresh));
-    open_rows[env] = terminated[env] || truncated[env] ? -1 : id;
-    if (priorities) {
-      Index leaf = ring.slot(id);
-      const double weight = weight_of(priorities->largest, priorities->alpha);
-      priorities->tree.set({&leaf, 1}, {&weight, 1});
-    }
+void Replay::add(Index env, const Steps& steps, Index row) {
+  require(spare_finals() > 0, "there is no room for final observations");
+  continue_open_row(env, steps.tables, row);
+  const int64_t id = ring.added();
+  ring.advance(1);
+  if (id >= ring.capacity && header(id).link < 0) free_.push_back(~header(id).link);
+  const Header fresh{~free_.back(), steps.reward[row], steps.terminated[row] != 0, {}};
+  free_.pop_back();
+  std::memcpy(ring.row(id), &fresh, sizeof fresh);
+  pack(steps.tables.obs_and_action, row, ring.row(id) + sizeof(Header));
+  pack(steps.tables.next_obs, row, final_of(fresh));
+  open_rows[env] = steps.terminated[row] || steps.truncated[row] ? -1 : id;
+  if (priorities) {
+    Index leaf = ring.slot(id);
+    const double weight = weight_of(priorities->largest, priorities->alpha);
+    priorities->tree.set({&leaf, 1}, {&weight, 1});
   }
 }
 

@@ -29,6 +29,13 @@ struct TransitionTables {
   std::vector<Column> obs_and_action, next_obs;
 };
 
+struct Steps {
+  TransitionTables tables;
+  const float* reward;
+  const uint8_t* terminated;
+  const uint8_t* truncated;
+};
+
 struct Priorities {
   SumTree tree;
   double alpha;
@@ -44,9 +51,8 @@ class Replay {
   void use_finals(std::byte* finals, Index slots);
   [[nodiscard]] Index spare_finals() const { return std::ssize(free_); }
 
-  // One step of every environment. Needs a spare final for each. `valid` may be null.
-  void add(const TransitionTables& step, const float* reward, const uint8_t* terminated,
-           const uint8_t* truncated, const uint8_t* valid);
+  // One row of `steps`, as the next step of this environment. Needs a spare final.
+  void add(Index env, const Steps& steps, Index row);
 
   // Draws ids, and their importance weights.
   void draw(std::span<int64_t> ids, double beta, float* weights);
@@ -70,7 +76,7 @@ class Replay {
   [[nodiscard]] std::byte* final_of(const Header& header) const {
     return finals_ + ~header.link * obs_bytes_;
   }
-  void continue_open_row(Index env, const TransitionTables& step);
+  void continue_open_row(Index env, const TransitionTables& tables, Index row);
 
   Index obs_bytes_, n_step_;
   double gamma_;

@@ -40,8 +40,8 @@ std::vector<Level> detect() {
     found.push_back({"avx2", &avx2::kKernels, true});
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512vl")) {
-      // Opt-in until the tests have passed on a processor that has it.
-      found.push_back({"avx512", &avx512::kKernels, false});
+      // Zen 4 runs each such instruction as two of AVX2, and is no faster for it.
+      found.push_back({"avx512", &avx512::kKernels, !__builtin_cpu_is("amdfam19h")});
     }
   }
   return found;

@@ -26,4 +26,9 @@ struct Random {
   double uniform() { return static_cast<double>(next() >> 11U) * 0x1p-53; }
 };
 
+// Unrelated keys for numbered uses of one key.
+inline uint64_t subkey(uint64_t key, int64_t number) {
+  return Random{key ^ Random{static_cast<uint64_t>(number)}.next()}.next();
+}
+
 }  // namespace fastrl

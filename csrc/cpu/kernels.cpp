@@ -2,6 +2,7 @@
 
 namespace fastrl::FASTRL_LEVEL {
 
-constinit const Kernels kKernels{&kScan, &kCg, &kDense, &kDistributions, &kLosses, &kOptimizers};
+constinit const Kernels kKernels{&kScan,        &kCg,     &kDense,     &kDistributions,
+                                 &kElementwise, &kLosses, &kOptimizers};
 
 }  // namespace fastrl::FASTRL_LEVEL

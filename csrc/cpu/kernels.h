@@ -4,6 +4,7 @@
 #include "cpu/cg.h"
 #include "cpu/dense.h"
 #include "cpu/distributions.h"
+#include "cpu/elementwise.h"
 #include "cpu/losses.h"
 #include "cpu/optimizers.h"
 #include "cpu/scan.h"
@@ -15,6 +16,7 @@ struct Kernels {
   const CgKernels* cg;
   const DenseKernels* dense;
   const DistributionKernels* distributions;
+  const ElementwiseKernels* elementwise;
   const LossKernels* losses;
   const OptimizerKernels* optimizers;
 };
@@ -25,6 +27,7 @@ extern const ScanKernels kScan;
 extern const CgKernels kCg;
 extern const DenseKernels kDense;
 extern const DistributionKernels kDistributions;
+extern const ElementwiseKernels kElementwise;
 extern const LossKernels kLosses;
 extern const OptimizerKernels kOptimizers;
 extern const Kernels kKernels;

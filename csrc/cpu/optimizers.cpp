@@ -39,8 +39,16 @@ void add_scaled(float factor, const float* x, float* y, Index size) {
       size, [=]<class V>(Index i, V) { store(y + i, load<V>(y + i) + factor * load<V>(x + i)); });
 }
 
+void follow(float tau, const float* source, float* target, Index size) {
+  for_lanes<float>(size, [=]<class V>(Index i, V) {
+    const V from = load<V>(target + i);
+    const V to = load<V>(source + i);
+    store(target + i, tau == 1 ? to : from + tau * (to - from));
+  });
+}
+
 }  // namespace
 
-constinit const OptimizerKernels kOptimizers{step, squared_norm, add_scaled};
+constinit const OptimizerKernels kOptimizers{step, squared_norm, add_scaled, follow};
 
 }  // namespace fastrl::FASTRL_LEVEL

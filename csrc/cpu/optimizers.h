@@ -20,6 +20,8 @@ struct OptimizerKernels {
   double (*squared_norm)(const float* x, Index size);
   // y += factor * x
   void (*add_scaled)(float factor, const float* x, float* y, Index size);
+  // Polyak averaging: target += tau * (source - target), and an exact copy at 1.
+  void (*follow)(float tau, const float* source, float* target, Index size);
 };
 
 }  // namespace fastrl

@@ -11,15 +11,6 @@
 
 namespace fastrl {
 
-const int64_t* leading_rows() {
-  static constexpr auto kRows = [] {
-    std::array<int64_t, kBlockRows> rows{};
-    std::iota(rows.begin(), rows.end(), 0);
-    return rows;
-  }();
-  return kRows.data();
-}
-
 Actor::Actor(const ActorCritic& model, ActingTables tables)
     : model_(model),
       tables_(std::move(tables)),

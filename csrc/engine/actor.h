@@ -33,7 +33,4 @@ class Actor {
   Block features_, masks_, noise_, action_, log_prob_;
 };
 
-// 0, 1, ... kBlockRows - 1: the index of a block whose rows are a table's first.
-const int64_t* leading_rows();
-
 }  // namespace fastrl

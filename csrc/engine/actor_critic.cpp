@@ -40,12 +40,6 @@ Scratch<float> ActorCritic::copy_policy() {
   return copy;
 }
 
-void scatter(const float* block, Index features, Index rows, float* table) {
-  for (Index row = 0; row < rows; ++row) {
-    for (Index f = 0; f < features; ++f) table[row * features + f] = block[f * kBlockRows + row];
-  }
-}
-
 Pass::Pass(const ActorCritic& model)
     : model_(model),
       input_(model.encoder.features()),

@@ -10,13 +10,6 @@
 
 namespace fastrl {
 
-// Torch's memory for one parameter, and its place in a flat gradient.
-struct Parameter {
-  float* data;
-  Index size, at;
-  bool of_policy;  // a shared trunk's parameters are the policy's
-};
-
 struct ActorCritic {
   Encoder encoder;
   Mlp trunk, policy, critic;  // the trunk, usually empty, feeds the other two
@@ -33,9 +26,6 @@ struct ActorCritic {
   // Moves the policy's weights into the returned memory, so that they outlive torch's.
   [[nodiscard]] Scratch<float> copy_policy();
 };
-
-// Writes a block as consecutive rows of a table.
-void scatter(const float* block, Index features, Index rows, float* table);
 
 // The forward pass over one block, with what the backward pass needs of it.
 class Pass {

@@ -56,10 +56,6 @@ class Crew {
   }
 
  private:
-  // About a millisecond. Below that, waiting for a thread that the system has descheduled costs
-  // more than threads save.
-  static constexpr Index kWorthThreads = 32'000'000;
-
   const ActorCritic& model_;
   int threads_;
   std::deque<Workspace> workspaces_;

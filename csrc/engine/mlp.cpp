@@ -1,10 +1,27 @@
 #include "engine/mlp.h"
 
 #include <algorithm>
+#include <array>
+#include <numeric>
 
 #include "core/dispatch.h"
 
 namespace fastrl {
+
+const int64_t* leading_rows() {
+  static constexpr auto kRows = [] {
+    std::array<int64_t, kBlockRows> rows{};
+    std::iota(rows.begin(), rows.end(), 0);
+    return rows;
+  }();
+  return kRows.data();
+}
+
+void scatter(const float* block, Index features, Index rows, float* table) {
+  for (Index row = 0; row < rows; ++row) {
+    for (Index f = 0; f < features; ++f) table[row * features + f] = block[f * kBlockRows + row];
+  }
+}
 
 Index Mlp::tape_features() const {
   Index total = 0;

@@ -13,6 +13,19 @@ class Block : public Scratch<float> {
   explicit Block(Index features) : Scratch<float>(features * kBlockRows) {}
 };
 
+// 0, 1, ... kBlockRows - 1: the index of a block whose rows are a table's first.
+const int64_t* leading_rows();
+
+// Writes a block as consecutive rows of a table.
+void scatter(const float* block, Index features, Index rows, float* table);
+
+// Torch's memory for one parameter, and its place in a flat gradient.
+struct Parameter {
+  float* data;
+  Index size, at;
+  bool of_policy;  // a shared trunk's parameters are the policy's
+};
+
 // Working memory of a backward pass through layers of at most `width` features.
 struct BackwardScratch {
   explicit BackwardScratch(Index width) : even(width), odd(width) {}

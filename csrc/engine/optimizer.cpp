@@ -40,6 +40,12 @@ void Optimizer::step(const float* gradient, bool policy, bool critic, double max
   }
 }
 
+bool all_finite(std::span<const Parameter> parameters) {
+  return std::ranges::all_of(parameters, [](const Parameter& parameter) {
+    return std::isfinite(kernels().optimizers->squared_norm(parameter.data, parameter.size));
+  });
+}
+
 Snapshot::Snapshot(std::span<const Parameter> parameters, std::span<const Optimizer> optimizers) {
   parts_.reserve(4 * parameters.size());
   for (const Parameter& parameter : parameters) parts_.emplace_back(parameter.data, parameter.size);

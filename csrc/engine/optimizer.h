@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "engine/actor_critic.h"
+#include "engine/mlp.h"
 
 namespace fastrl {
 
@@ -25,6 +25,8 @@ struct Optimizer {
   // first clipped to `max_norm` (0 is off). Throws, changing nothing, if that norm is not finite.
   void step(const float* gradient, bool policy, bool critic, double max_norm) const;
 };
+
+bool all_finite(std::span<const Parameter> parameters);
 
 // A copy of every parameter and of the optimizers' state, to undo a failed update.
 class Snapshot {

@@ -143,10 +143,25 @@ class ReplayBuffer:
             flags("truncated", truncated),
         )
         with self._lock:
-            if self._core.spare_finals() < self._envs:
-                needed = len(self._finals) + self._envs
-                self._grow_finals(min(needed * 3 // 2, self._capacity + self._envs))
+            self._spare_finals(self._envs)
             self._core.add(*step, counted)
+
+    def _extend(
+        self, obs_and_action: list[Any], next_obs: list[Any], *outcomes: NDArray[Any]
+    ) -> None:
+        """Checked rows in the buffer's dtypes, as steps of its first environment."""
+        done = 0
+        with self._lock:
+            while done < len(outcomes[0]):
+                self._spare_finals(1)
+                rest = ([x[done:] for x in each] for each in (obs_and_action, next_obs))
+                done += self._core.extend(*rest, *(x[done:] for x in outcomes))  # type: ignore[call-arg]
+
+    def _spare_finals(self, count: int) -> None:
+        """Makes room for `count` more rows that end a segment."""
+        if self._core.spare_finals() < count:
+            needed = len(self._finals) + count
+            self._grow_finals(min(needed * 3 // 2, self._capacity + count))
 
     def _grow_finals(self, slots: int) -> None:
         what = f"room for {slots:,} final observations"

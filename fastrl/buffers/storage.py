@@ -22,7 +22,7 @@ def require_room(size: int, mmap_dir: PathLike | None, what: str) -> None:
     """The system hands out memory that it doesn't have, and kills the process once it is used."""
     if mmap_dir is not None and not Path(mmap_dir).is_dir():
         raise NotADirectoryError(f"mmap_dir must be an existing folder, got {mmap_dir}")
-    room = _available_memory() if mmap_dir is None else shutil.disk_usage(mmap_dir).free
+    room = available_memory() if mmap_dir is None else shutil.disk_usage(mmap_dir).free
     if size > room:
         where = "of memory; mmap_dir= keeps rows on disk" if mmap_dir is None else f"in {mmap_dir}"
         raise MemoryError(
@@ -30,7 +30,7 @@ def require_room(size: int, mmap_dir: PathLike | None, what: str) -> None:
         )
 
 
-def _available_memory() -> int:
+def available_memory() -> int:
     limits = [psutil.virtual_memory().available]
     for path in map(Path, _CONTAINER_LIMITS):
         if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():

@@ -9,7 +9,7 @@ import gymnasium as gym
 from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
-from fastrl.spaces.stored import interchangeable
+from fastrl.spaces.stored import interchangeable, within
 
 EnvSource: TypeAlias = str | Env[Any, Any] | VectorEnv | Callable[..., Env[Any, Any] | VectorEnv]
 Spaces: TypeAlias = tuple[Space[Any], Space[Any]]  # of observations, and of actions
@@ -40,8 +40,13 @@ class Environments:
             env.close()
 
 
-def require_spaces(found: Spaces, wanted: Spaces) -> None:
-    """An observation's bounds may differ, since nothing is computed from them."""
+def require_spaces(found: Spaces, wanted: Spaces, inferred_actions: bool = False) -> None:
+    """An observation's bounds may differ, since nothing is computed from them.
+
+    An action space that was inferred from data need only lie within the environment's.
+    """
+    if inferred_actions and within(wanted[1], found[1]):
+        wanted = wanted[0], found[1]
     for name, theirs, mine in zip(("observation", "action"), found, wanted, strict=True):
         if not interchangeable(mine, theirs, bounds=name == "action"):
             raise ValueError(

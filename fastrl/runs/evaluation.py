@@ -4,25 +4,18 @@ import math
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Env
 from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
-from torch import nn
 
 from fastrl._arguments import integer
-from fastrl.envs.collector import Collector
-from fastrl.envs.sources import EnvSource, open_environments, require_spaces
+from fastrl.envs.actors import Act, Acts, as_function, environments_for, first_seed
+from fastrl.envs.sources import EnvSource
 from fastrl.envs.steppers import VectorStepper, pick
 
-
-class Acts(Protocol):
-    def act(self, obs: Any, *, action_mask: Any = None) -> Any: ...
-
-
-_Act: TypeAlias = Callable[[Any, Any], Any]  # from an observation and its mask
 _Episode: TypeAlias = tuple[float, int]
 
 
@@ -61,16 +54,10 @@ def evaluate(
     episodes, and short ones aren't favoured in a VectorEnv. An id means gymnasium's environment.
     An episode that reaches `max_episode_steps` is cut there, with a warning.
     """
-    episodes, seed = integer("episodes", episodes, 1), integer("seed", seed, 0)
-    act, limit = _as_function(actor), integer("max_episode_steps", max_episode_steps, 1)
+    episodes, first = integer("episodes", episodes, 1), first_seed(seed)
+    act, limit = as_function(actor), integer("max_episode_steps", max_episode_steps, 1)
     options = None if reset_options is None else dict(reset_options)
-    # Hashed, so that neighbouring seeds share no episode.
-    first = int(np.random.SeedSequence(seed).generate_state(1)[0] >> 1)
-    envs = open_environments(source, 1, env_kwargs or {})
-    try:
-        if hasattr(actor, "observation_space") and hasattr(actor, "action_space"):
-            require_spaces(envs.spaces, (actor.observation_space, actor.action_space))
-        Collector.take_over(envs)
+    with environments_for(actor, source, env_kwargs) as envs:
         results: list[_Episode] = []
         while (done := len(results)) < episodes:
             if isinstance(envs.live, list):
@@ -79,8 +66,6 @@ def evaluate(
                 results += _episodes(act, envs.live, first + done, options, limit)[
                     : episodes - done
                 ]
-    finally:
-        envs.close()
     for number, (total, length) in enumerate(results):
         if not math.isfinite(total):
             raise ValueError(f"the reward at step {length - 1} of episode {number} is {total}")
@@ -90,18 +75,8 @@ def evaluate(
     return Evaluation(np.array(returns, np.float64), np.array(lengths, np.int64))
 
 
-def _as_function(actor: Any) -> _Act:
-    if hasattr(actor, "act") and not isinstance(actor.act, nn.Module):  # a layer may be so named
-        return lambda obs, mask: (
-            actor.act(obs) if mask is None else actor.act(obs, action_mask=mask)
-        )
-    if not callable(actor):
-        raise TypeError(f"actor must be an agent or a function, got {type(actor).__name__}")
-    return lambda obs, _: actor(obs)
-
-
 def _episode(
-    act: _Act, env: Env[Any, Any], seed: int, options: dict[str, Any] | None, limit: int
+    act: Act, env: Env[Any, Any], seed: int, options: dict[str, Any] | None, limit: int
 ) -> _Episode:
     obs, info = env.reset(seed=seed, options=options and dict(options))
     total, length, ended = 0.0, 0, False
@@ -113,7 +88,7 @@ def _episode(
 
 
 def _episodes(
-    act: _Act, env: VectorEnv, seed: int, options: dict[str, Any] | None, limit: int
+    act: Act, env: VectorEnv, seed: int, options: dict[str, Any] | None, limit: int
 ) -> list[_Episode]:
     """The first episode of each environment after a reset. Later ones only keep them in step."""
     stepper = VectorStepper(env)

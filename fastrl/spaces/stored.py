@@ -35,7 +35,7 @@ def space_from_state(state: Mapping[str, Any]) -> Space[Any]:
         case "Tuple":
             return spaces.Tuple([space_from_state(part) for part in state["parts"]])
         case "Box":
-            low, high = state["low"].numpy().copy(), state["high"].numpy().copy()
+            low, high = (np.asarray(state[side]).astype(state["dtype"]) for side in ("low", "high"))
             return spaces.Box(low, high, low.shape, state["dtype"])
         case "Discrete":
             return spaces.Discrete(state["n"], start=state["start"], dtype=state["dtype"])
@@ -56,3 +56,15 @@ def interchangeable(a: Space[Any], b: Space[Any], *, bounds: bool) -> bool:
     if isinstance(a, spaces.Box) and isinstance(b, spaces.Box) and not bounds:
         return a == b or (a.shape == b.shape and a.low.dtype.kind == b.low.dtype.kind == "f")
     return a == b
+
+
+def within(inner: Space[Any], outer: Space[Any]) -> bool:
+    """Whether every action of `inner` is one of `outer`."""
+    if isinstance(inner, spaces.Discrete) and isinstance(outer, spaces.Discrete):
+        return bool(outer.start <= inner.start and inner.start + inner.n <= outer.start + outer.n)
+    if isinstance(inner, spaces.Box) and isinstance(outer, spaces.Box):
+        low, high = (side.astype(inner.dtype) for side in (outer.low, outer.high))
+        return inner.shape == outer.shape and bool(
+            np.all((low <= inner.low) & (inner.high <= high))
+        )
+    return inner == outer

@@ -1,0 +1,20 @@
+// fastrl/buffers/replay.py holds a lock around every call, and checks and converts the arguments.
+#pragma once
+
+#include "bindings/fields.h"
+#include "buffers/replay.h"
+
+namespace fastrl {
+
+struct BoundReplay {
+  // `given` are the observation's leaves, and then the action.
+  BoundReplay(py::object rows, const std::vector<FieldDescription>& given, Index envs, Index n_step,
+              double gamma, std::optional<double> alpha, uint64_t seed);
+
+  py::object storage, finals;
+  std::vector<Field> fields;
+  Field floats, integers;  // of one number a row
+  Replay replay;
+};
+
+}  // namespace fastrl

@@ -1,0 +1,16 @@
+"""Libraries that only some features need."""
+
+import importlib
+from typing import Any
+
+_PACKAGES = {"minari": '"minari[hdf5,arrow]" pillow', "onnxscript": "onnx onnxscript"}
+
+
+def needed(module: str, purpose: str) -> Any:
+    """The module, or one line that says how to get it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError:
+        library = module.partition(".")[0]
+        command = f"pip install {_PACKAGES.get(library, library)}"
+        raise ImportError(f"{purpose} needs {library}: {command}") from None

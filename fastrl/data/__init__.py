@@ -1,0 +1,1 @@
+"""Private. Datasets: reading what people have logged, recording, and saving."""

@@ -1,0 +1,161 @@
+"""Files of named arrays: npz, and HDF5 in the layouts of D4RL and d3rlpy."""
+
+import json
+import math
+import re
+import zipfile
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._extras import needed
+from fastrl.data.columns import Plan, unused
+from fastrl.data.log import Log, require_loadable
+from fastrl.spaces.stored import space_from_state
+
+SPACES = "fastrl_spaces"  # JSON, as bytes
+_SETTINGS = (SPACES, "discrete_action", "version")
+
+Planner = Callable[[list[str]], Plan]
+
+
+class _Declared(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def read_npz(path: Path, planner: Planner) -> Log:
+    headers = np.lib.format
+    with zipfile.ZipFile(path) as archive:
+        declared = {}
+        for member in archive.namelist():
+            if member.endswith(".npy"):
+                with archive.open(member) as file:
+                    first = headers.read_magic(file) == (1, 0)
+                    read = headers.read_array_header_1_0 if first else headers.read_array_header_2_0
+                    shape, _, dtype = read(file)
+                declared[member.removesuffix(".npy")] = _Declared(shape, dtype)
+        if not declared:
+            raise ValueError("it is a zip file with no NumPy array; save a spreadsheet as CSV")
+
+        def load(name: str) -> NDArray[Any]:
+            with archive.open(f"{name}.npy") as file:
+                return headers.read_array(file, allow_pickle=False)
+
+        return _log("npz", declared, load, planner)
+
+
+def hdf5_arrays(file: Any) -> dict[str, Any]:
+    """Every array, by path. A file that would have another file read is refused."""
+    h5py, links = needed("h5py", "HDF5"), {}
+    file.visititems_links(lambda name, link: links.update({name: link}))
+    arrays = {}
+    for name, link in links.items():
+        if isinstance(link, h5py.ExternalLink):
+            raise ValueError(f"{name} refers to another file, which fastrl doesn't follow")
+    for name in links:
+        if isinstance(item := file.get(name), h5py.Dataset):
+            if item.external or item.is_virtual:
+                raise ValueError(f"{name} refers to another file, which fastrl doesn't follow")
+            arrays[name] = item
+    return arrays
+
+
+def read_hdf5(path: Path, planner: Planner) -> Log:
+    with needed("h5py", "HDF5").File(path, "r") as file:
+        arrays = hdf5_arrays(file)
+        if "rewards_0" in arrays and "terminated_0" in arrays:
+            return _by_episode(arrays)
+        if "episode_0/rewards" in arrays:
+            raise ValueError("it is part of a Minari dataset, whose metadata.json is missing")
+        declared = {name: _Declared(x.shape or (), x.dtype) for name, x in arrays.items()}
+        layout = "d3rlpy 1" if "episode_terminals" in arrays else "D4RL"
+        return _log(f"HDF5 ({layout})", declared, lambda x: np.asarray(arrays[x][()]), planner)
+
+
+def _log(
+    format: str,
+    declared: Mapping[str, _Declared],
+    load: Callable[[str], NDArray[Any]],
+    planner: Planner,
+) -> Log:
+    names = [name for name in declared if name not in _SETTINGS]
+    plan = planner(names)
+    used = [name for columns in plan.values() for name in columns]
+    settings = [name for name in _SETTINGS[:2] if name in declared]
+    for name in used + settings:
+        if declared[name].dtype.hasobject:
+            raise ValueError(f"{name} holds pickled objects or text, which fastrl never loads")
+    require_loadable(sum(declared[name].bytes for name in used + settings))
+
+    fields: dict[str, Any] = {}
+    for (field, keys), columns in plan.items():
+        rows = {name: declared[name].shape[:1] for name in columns}
+        if len(set(rows.values())) > 1:
+            raise ValueError(f"the arrays of {field} have different numbers of rows: {rows}")
+        arrays = [load(name) for name in columns]
+        array = np.hstack([x.reshape(len(x), -1) for x in arrays]) if arrays[1:] else arrays[0]
+        if field in ("obs", "next_obs"):
+            fields.setdefault(field, {})[keys] = array
+        else:
+            fields[field] = array
+    log = Log(format=format, columns=plan, notes=unused(names, plan), **fields)
+    # d3rlpy 1 may set `terminals` on rows before the last.
+    log.ended_decides = plan.get(("ended", ())) == ["episode_terminals"]
+    if "discrete_action" in declared:
+        log.discrete = bool(load("discrete_action"))
+    if SPACES in declared:
+        stored = json.loads(load(SPACES).tobytes())
+        log.observation_space = space_from_state(stored["observation_space"])
+        log.action_space = None if stored["inferred"] else space_from_state(stored["action_space"])
+    return log
+
+
+def _by_episode(arrays: Mapping[str, Any]) -> Log:
+    """d3rlpy 2: `observations_i` and so on for episode i, or `observations_i_j` for a tuple."""
+    count = sum(bool(re.fullmatch(r"rewards_\d+", name)) for name in arrays)
+    parts = sum(bool(re.fullmatch(r"observations_0_\d+", name)) for name in arrays)
+    require_loadable(sum(array.size * array.dtype.itemsize for array in arrays.values()))
+    lengths = [len(arrays[f"rewards_{k}"]) for k in range(count)]
+    stops = np.cumsum(lengths)
+
+    def joined(pattern: str) -> NDArray[Any]:
+        first = arrays[pattern.format(0)]
+        table = np.empty((stops[-1], *first.shape[1:]), first.dtype)
+        for k, (stop, length) in enumerate(zip(stops, lengths, strict=True)):
+            array, rows = arrays[pattern.format(k)], table[stop - length : stop]
+            if array.shape != rows.shape or array.dtype != rows.dtype:
+                raise ValueError(
+                    f"{pattern.format(k)} is {array.dtype} {list(array.shape)}, where episode {k} "
+                    f"needs {rows.dtype} {list(rows.shape)}"
+                )
+            rows[:] = array[()]
+        return table
+
+    ended, terminated = np.zeros((2, stops[-1]), np.bool_)
+    ended[stops - 1] = True
+    terminated[stops - 1] = [bool(arrays[f"terminated_{k}"][()]) for k in range(count)]
+    keys = {(str(j),): f"observations_{{}}_{j}" for j in range(parts)} or {(): "observations_{}"}
+    action = joined("actions_{}")
+    return Log(
+        format="HDF5 (d3rlpy 2)",
+        obs={path: joined(pattern) for path, pattern in keys.items()},
+        action=action,
+        reward=joined("rewards_{}"),
+        terminated=terminated,
+        ended=ended,
+        discrete=bool((action == action.round()).all()),  # as d3rlpy itself decides
+        place=lambda row: step_of_episode(stops, row),
+    )
+
+
+def step_of_episode(stops: NDArray[Any], row: int) -> str:
+    episode = int(np.searchsorted(stops, row, "right"))
+    return f"episode {episode}, step {row - (stops[episode - 1] if episode else 0)}"

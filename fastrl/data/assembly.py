@@ -1,0 +1,137 @@
+"""From a log to whole transitions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+from numpy.typing import NDArray
+
+from fastrl.data import checks, episodes
+from fastrl.data.log import Log, chunks
+from fastrl.spaces.observations import ObservationLayout
+
+
+@dataclass(kw_only=True)
+class Rows:
+    """Each observation is stored once: a row's successor is the next row's, except at `breaks`."""
+
+    layout: ObservationLayout
+    action_space: Space[Any]
+    obs: list[NDArray[Any]]  # one table a leaf
+    action: NDArray[Any]
+    reward: NDArray[np.float32]
+    terminated: NDArray[np.bool_]
+    truncated: NDArray[np.bool_]
+    breaks: NDArray[np.int64]
+    finals: list[NDArray[Any]]  # the successors of the rows in `breaks`
+    ends: NDArray[np.int64]  # each episode's last row
+    returns: NDArray[np.float64]
+    lengths: NDArray[np.int64]
+    dropped: NDArray[np.int64]
+    inferred: bool  # the action space is only what the data shows of it
+
+    def next_obs(self, rows: NDArray[np.int64]) -> list[NDArray[Any]]:
+        place = np.searchsorted(self.breaks, rows)
+        broken = self.breaks[place] == rows
+        tables = [obs.take(rows + 1, 0, mode="clip") for obs in self.obs]
+        for table, finals in zip(tables, self.finals, strict=True):
+            table[broken] = finals[place[broken]]
+        return tables
+
+
+def assemble(log: Log, limit: int | None) -> Rows:
+    inferred = log.action_space is None
+    checks.check_lengths(log)
+    _fill_final_states(log)
+    checks.check_scalars(log)
+    layout = checks.check_observations(log)
+    checks.check_actions(log)
+    episodes.sort_rows(log)
+    marked = episodes.marked_ends(log)
+    states = episodes.fold_final_states(log, marked)
+    last = episodes.settle_flags(log, marked, states, limit)
+    assert log.terminated is not None and log.truncated is not None  # noqa: PT018
+    returns, lengths = _returns(log.reward, last), episodes.episode_lengths(last, states)
+
+    obs, dropped = list(log.obs.values()), np.zeros(0, np.int64)
+    if log.finals is not None:
+        breaks, finals = log.finals[0], list(log.finals[1].values())
+    elif log.next_obs is not None:
+        next_obs, log.next_obs = list(log.next_obs.values()), None
+        breaks = np.setdiff1d(np.union1d(last, _discontinuities(obs, next_obs)), states)
+        finals = [_kept(table, np.isin(np.arange(len(table)), breaks)) for table in next_obs]
+        finals = [x.copy() if 2 * len(x) < len(log.reward) else x for x in finals]  # frees the rest
+        del next_obs
+    else:
+        open_ends = np.setdiff1d(np.union1d(last, episodes.gaps(log, last)), states - 1)
+        dropped = open_ends[~log.terminated[open_ends]]
+        before = np.setdiff1d(dropped - 1, np.concatenate([open_ends, states, [-1]]))
+        log.truncated[before] = True
+        breaks = np.union1d(np.setdiff1d(open_ends, dropped), np.union1d(before, states - 1))
+        own = np.isin(breaks, open_ends)  # after a termination, no successor is needed
+        finals = [table[breaks + ~own] for table in obs]
+    if len(states):
+        log.notes.append(f"{len(states):,} rows hold only the final state of an episode")
+
+    removed = np.union1d(dropped, states)
+    keep = np.ones(len(log.reward), np.bool_)
+    keep[removed] = False
+    if not keep.any():
+        raise ValueError("no row has a successor or a termination, so there is no transition")
+    ends = np.unique(last - np.searchsorted(removed, last, "right"))
+    assert log.action_space is not None
+    return Rows(
+        layout=layout,
+        action_space=log.action_space,
+        obs=[_kept(table, keep) for table in obs],
+        action=_kept(log.action, keep),
+        reward=_kept(log.reward, keep),
+        terminated=_kept(log.terminated, keep),
+        truncated=_kept(log.truncated, keep),
+        breaks=breaks - np.searchsorted(removed, breaks),
+        finals=finals,
+        ends=ends[ends >= 0],
+        returns=returns,
+        lengths=lengths,
+        dropped=np.sort(log.row_numbers(dropped)),
+        inferred=inferred,
+    )
+
+
+def _fill_final_states(log: Log) -> None:
+    """With harmless values, so that the checks pass over what those rows lack."""
+    if (rows := log.state_only) is None or rows.all():
+        return
+    log.action[rows], log.reward[rows] = log.action[rows.argmin()], 0
+    for table in (log.next_obs or {}).values():
+        table[rows] = table[rows.argmin()]
+    for name in checks.FLAGS:
+        if (flag := getattr(log, name)) is not None:
+            flag[rows] = np.nan_to_num(flag[rows])
+
+
+def _returns(reward: NDArray[Any], last: NDArray[np.int64]) -> NDArray[np.float64]:
+    totals = np.zeros(len(last) + 1)
+    for rows in chunks(len(reward), 16):
+        episode = np.searchsorted(last, np.arange(rows.start, rows.stop))
+        totals[episode[0] : episode[-1] + 1] += np.bincount(episode - episode[0], reward[rows])
+    return totals[:-1]
+
+
+def _discontinuities(obs: list[NDArray[Any]], next_obs: list[NDArray[Any]]) -> NDArray[np.int64]:
+    differs = np.zeros(len(obs[0]) - 1, np.bool_)
+    for now, then in zip(obs, next_obs, strict=True):
+        for rows in chunks(len(differs), now[0].nbytes):
+            unequal = now[1:][rows] != then[rows]
+            differs[rows] |= unequal.reshape(len(unequal), -1).any(1)
+    return np.flatnonzero(differs)
+
+
+def _kept(table: NDArray[Any], keep: NDArray[np.bool_]) -> NDArray[Any]:
+    """table[keep], in the table's own memory."""
+    count = 0
+    for rows in chunks(len(table), table[0].nbytes):
+        part = table[rows][keep[rows]]
+        table[count : (count := count + len(part))] = part
+    return table[:count]

@@ -1,0 +1,168 @@
+"""Checks of a log's arrays, and the spaces that they get. Errors name the field and the row."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from fastrl.data.log import Keys, Log, Parts, chunks
+from fastrl.spaces.leaves import SCALAR, Leaf
+from fastrl.spaces.observations import ObservationLayout
+
+FLAGS = ("terminated", "truncated", "ended", "started")
+_MOST_CHOICES = 1000
+
+
+def check_lengths(log: Log) -> None:
+    fields = [("obs", path, x) for path, x in log.obs.items()]
+    fields += [("next_obs", path, x) for path, x in (log.next_obs or {}).items()]
+    others = ("action", "reward", *FLAGS, "episode", "step")
+    fields += [(name, (), x) for name in others if (x := getattr(log, name)) is not None]
+    for name, path, array in fields:
+        if array.ndim == 0:
+            raise ValueError(f"{log.label(name, path)} is one value, not one a row")
+    for name, path, array in fields:
+        if len(array) != len(log.reward):
+            raise ValueError(
+                f"{log.label(name, path)} has {len(array)} rows, but {log.label('reward')} has "
+                f"{len(log.reward)}"
+            )
+        if array.dtype.kind not in "biuf" + "SU" * (name == "episode"):
+            raise ValueError(f"{log.label(name, path)} must hold numbers, got {array.dtype}")
+    if len(log.reward) == 0:
+        raise ValueError("there are no rows")
+
+
+def check_scalars(log: Log) -> None:
+    for name in ("reward", *FLAGS, "episode", "step"):
+        if (array := getattr(log, name)) is None:
+            continue
+        if array.size != len(array):
+            raise ValueError(f"{log.label(name)} must be one number a row, got {list(array.shape)}")
+        array = array.reshape(-1)
+        if name in FLAGS and array.dtype != np.bool_:
+            if (wrong := (array != 0) & (array != 1)).any():
+                row = wrong.argmax()
+                raise ValueError(f"{log.label(name)} in {log.where(row)} {_holds(array[row])}")
+            array = array != 0
+        elif name == "reward":
+            array = _conformed(log, name, (), SCALAR, array)
+        elif array.dtype.kind == "f" and not (finite := np.isfinite(array)).all():
+            raise ValueError(f"{log.label(name)} in {log.where(finite.argmin())} is missing")
+        setattr(log, name, array)
+
+
+def _holds(flag: Any) -> str:
+    return f"{'is empty or NaN' if flag != flag else f'holds {flag}'}; a flag is true or false"
+
+
+def check_observations(log: Log) -> ObservationLayout:
+    if log.observation_space is None:
+        log.observation_space = _space_of(log.obs)
+    layout = ObservationLayout(log.observation_space)
+
+    def conformed(name: str, parts: Parts) -> Parts:
+        leaves = {tuple(map(str, leaf.path)): leaf for leaf in layout.leaves}
+        if parts.keys() != leaves.keys():
+            found, wanted = (sorted(map("/".join, x)) for x in (parts, leaves))
+            raise ValueError(
+                f"{name} has {f'the parts {found}' if any(found) else 'no named parts'}, but its "
+                f"space has {wanted if any(wanted) else 'none'}"
+            )
+        return {path: _conformed(log, name, path, x, parts.pop(path)) for path, x in leaves.items()}
+
+    log.obs = conformed("obs", log.obs)
+    if log.next_obs is not None:
+        log.next_obs = conformed("next_obs", log.next_obs)
+    if log.finals is not None:
+        log.finals = log.finals[0], conformed("a final obs", log.finals[1])
+    return layout
+
+
+def check_actions(log: Log) -> None:
+    if log.action_space is None:
+        wide = Leaf(spaces.Box(-np.inf, np.inf, log.action.shape[1:], np.float64), "action")
+        if log.action.dtype.kind == "f":
+            _require_sound(log, "action", (), wide, np.require(log.action, None, ["C", "A"]))
+        log.action_space = _action_space_of(log)
+    space = log.action_space
+    log.action = _conformed(log, "action", (), Leaf(space, "action"), log.action)
+    if not isinstance(space, spaces.Box):
+        return
+    low, high = (side.astype(np.float64) for side in (space.low, space.high))
+    slack = 1e-6 * np.where(np.isfinite(high - low), np.maximum(abs(low), abs(high)), 0)  # rounding
+    for rows in chunks(len(log.action), log.action[0].nbytes):
+        part = log.action[rows]
+        if (outside := (part < low - slack) | (part > high + slack)).any():
+            row, element = divmod(int(outside.argmax()), low.size)
+            raise ValueError(
+                f"{log.label('action', (), element)} in {log.where(rows.start + row)} holds "
+                f"{part[row].flat[element]}, outside its space's {low.flat[element]:g} to "
+                f"{high.flat[element]:g}"
+            )
+        np.clip(part, space.low, space.high, out=part, casting="unsafe")
+
+
+def _conformed(log: Log, name: str, path: Keys, leaf: Leaf, array: NDArray[Any]) -> NDArray[Any]:
+    """A table's rows are flat, so any shape of the right size that has at most one axis fits."""
+    shape = array.shape[1:]
+    if shape != leaf.shape and (math.prod(shape) != leaf.size or len(shape) > 1):
+        raise ValueError(
+            f"{log.label(name, path)} has shape {list(shape)} in each row, but its space has "
+            f"{list(leaf.shape)}"
+        )
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = np.require(array, leaf.dtype, ["C", "A", "W"]).reshape(len(array), *leaf.shape)
+    exact = leaf.dtype.kind == "f" or leaf.dtype == array.dtype
+    if not exact and (changed := cast.reshape(array.shape) != array).any():
+        row, element = divmod(int(changed.argmax()), leaf.size)
+        raise ValueError(
+            f"{log.label(name, path, element)} in {log.where(row)} holds "
+            f"{np.ravel(array[row])[element]}, which is no {leaf.dtype} value"
+        )
+    _require_sound(log, name, path, leaf, cast)
+    return cast
+
+
+def _require_sound(log: Log, name: str, path: Keys, leaf: Leaf, table: NDArray[Any]) -> None:
+    if table.dtype not in (np.float32, np.float64, leaf.dtype):
+        table = table.astype(np.float64)
+    if fault := leaf.fault(table):
+        row, problem = fault
+        element = int(np.isfinite(np.ravel(table[row])).argmin())
+        row = log.finals[0][row] if log.finals and name == "a final obs" else row
+        problem = "is empty or NaN" if problem == "holds nan" else problem
+        raise ValueError(f"{log.label(name, path, element)} in {log.where(row)} {problem}")
+
+
+def _space_of(parts: Parts) -> Space[Any]:
+    if () not in parts:
+        keys = sorted({path[0] for path in parts})
+        inner = {key: {p[1:]: x for p, x in parts.items() if p[0] == key} for key in keys}
+        return spaces.Dict({key: _space_of(each) for key, each in inner.items()})
+    array = parts[()]
+    shape = array.shape[1:] or (1,)
+    if array.dtype == np.uint8 and len(shape) > 1:
+        return spaces.Box(0, 255, shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, shape, np.float64 if array.dtype == "f8" else np.float32)
+
+
+def _action_space_of(log: Log) -> Space[Any]:
+    action, discrete = log.action, log.discrete
+    single = action.size == len(action)
+    if discrete is None:
+        discrete = action.dtype.kind != "f"
+    if discrete and single:
+        start, last = min(int(action.min()), 0), int(action.max())
+        if last - start >= _MOST_CHOICES:
+            raise ValueError(
+                f"{log.label('action')} holds integers from {start} to {last}: say whether these "
+                "are choices or amounts, with action_space= or env="
+            )
+        log.notes.append("the actions are integers, so they count as choices")
+        return spaces.Discrete(last - start + 1, start=start)
+    log.notes.append("the actions count as continuous, within the bounds that the data reaches")
+    table = action.reshape(len(action), *(action.shape[1:] or (1,)))
+    return spaces.Box(table.min(0).astype(np.float32), table.max(0).astype(np.float32))

@@ -1,0 +1,172 @@
+"""Logged transitions, for offline learning."""
+
+import hashlib
+import warnings
+from collections.abc import Mapping
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space, spaces
+from numpy.typing import NDArray
+
+from fastrl._arguments import integer
+from fastrl.buffers.replay import ReplayBuffer
+from fastrl.data.assembly import assemble
+from fastrl.data.log import Log, chunks, leaves_of
+from fastrl.data.saving import save
+from fastrl.files.state_file import PathLike
+from fastrl.spaces.leaves import as_array
+
+
+class Dataset:
+    """Transitions as NumPy arrays, episode after episode. Make one with `from_arrays`,
+    `fastrl.load_dataset` or `fastrl.record_dataset`.
+
+    Attributes:
+        obs, next_obs: a dict or tuple of arrays for such a space. After a termination whose
+            successor wasn't logged, `next_obs` repeats `obs`.
+        action, reward, terminated, truncated: one for each transition.
+        returns, lengths: of each episode as it was logged, before any row was dropped.
+        dropped: the numbers of the rows that have no successor, as their source counts them.
+    """
+
+    def __init__(self, log: Log, name: str, max_episode_steps: int | None = None) -> None:
+        if max_episode_steps is not None:
+            max_episode_steps = integer("max_episode_steps", max_episode_steps, 1)
+        self._rows = rows = assemble(log, max_episode_steps)
+        self._name, self._format, self._notes = name, log.format, log.notes
+        self._columns = log.columns
+        self._origin: dict[str, Any] | None = None  # how load_dataset can read it again
+        self.observation_space: Space[Any] = rows.layout.space
+        self.action_space: Space[Any] = rows.action_space
+        self.obs = rows.layout.join(rows.obs)
+        self.action, self.reward = rows.action, rows.reward
+        self.terminated, self.truncated = rows.terminated, rows.truncated
+        self.returns, self.lengths, self.dropped = rows.returns, rows.lengths, rows.dropped
+        if len(self.dropped):
+            shown = ", ".join(map(str, self.dropped[:8])) + ", …" * (len(self.dropped) > 8)
+            self._notes.append(
+                f"warning: dropped {len(self.dropped):,} of the rows, since their successor isn't "
+                f"logged and they are no termination: {shown}"
+            )
+
+    @classmethod
+    def from_arrays(
+        cls,
+        *,
+        obs: Any,
+        action: Any,
+        reward: Any,
+        terminated: Any,
+        truncated: Any = None,
+        next_obs: Any = None,
+        observation_space: Space[Any] | None = None,
+        action_space: Space[Any] | None = None,
+    ) -> Self:
+        """Copies arrays whose first axis is time. Spaces that aren't given come from the data.
+
+        Without `next_obs`, a row's successor is the next row of its episode. A last row that is no
+        termination then has none, and is dropped with a warning.
+        """
+
+        def copied(name: str, value: Any) -> Any:
+            return None if value is None else np.array(as_array(name, value))
+
+        def parts(name: str, tree: Any) -> Any:
+            return {path: copied(name, x) for path, x in leaves_of(tree)}
+
+        for name, value in dict(obs=obs, action=action, reward=reward).items():  # noqa: C408
+            if value is None or (isinstance(value, Mapping | tuple) and not value):
+                raise TypeError(f"{name} must be an array, got {value!r}")
+        log = Log(
+            format="arrays",
+            obs=parts("obs", obs),
+            action=copied("action", action),
+            reward=copied("reward", reward),
+            terminated=copied("terminated", terminated),
+            truncated=copied("truncated", truncated),
+            next_obs=None if next_obs is None else parts("next_obs", next_obs),
+            observation_space=checked_space("observation_space", observation_space),
+            action_space=checked_space("action_space", action_space),
+        )
+        return cls(log, "the dataset")._warned()
+
+    def _warned(self) -> Self:
+        for note in self._notes:
+            if note.startswith("warning: "):
+                warnings.warn(f"{self._name}: {note.removeprefix('warning: ')}", stacklevel=3)
+        return self
+
+    @property
+    def next_obs(self) -> Any:
+        return self._rows.layout.join(self._rows.next_obs(np.arange(len(self))))
+
+    def __len__(self) -> int:
+        return len(self.reward)
+
+    def __repr__(self) -> str:
+        return (
+            f"<Dataset of {len(self):,} transitions in {len(self.returns):,} episodes, "
+            f"mean return {self.returns.mean():.6g}>"
+        )
+
+    @property
+    def report(self) -> str:
+        """What was found, assumed and dropped."""
+        returns, lengths = self.returns, self.lengths
+        ended = int(self.terminated[self._rows.ends].sum())
+        lines = {
+            "Format": self._format,
+            "Transitions": f"{len(self):,}",
+            "Episodes": f"{len(returns):,}, of which {ended:,} terminated",
+            "Return": f"mean {returns.mean():.1f} ± {returns.std():.1f}, "
+            f"from {returns.min():.1f} to {returns.max():.1f}",
+            "Length": f"mean {lengths.mean():.1f}, from {lengths.min():,} to {lengths.max():,}",
+            "Observations": self.observation_space,
+            "Actions": self.action_space,
+        }
+        if self._columns:
+            lines["Columns"] = "; ".join(
+                f"{'/'.join((name, *path))} = {_span(columns)}"
+                for (name, path), columns in self._columns.items()
+            )
+        table = [f"{name:<13} {' '.join(str(value).split())}" for name, value in lines.items()]
+        notes = [x.replace("warning", "Warning", 1) for x in self._notes if x.startswith("warning")]
+        return "\n".join(
+            [*table, *(f"Note: {x}" for x in self._notes if not x.startswith("warning")), *notes]
+        )
+
+    def save(self, path: PathLike) -> None:
+        """As `.safetensors`; as `.h5` or `.npz`, in D4RL's layout; or, to a name with no suffix, as
+        a Minari folder. `fastrl.load_dataset` reads all of them."""
+        save(self._rows, path)
+
+    def _add_to(self, replay: ReplayBuffer, rows: NDArray[np.int64]) -> None:
+        data = self._rows
+        for chunk in chunks(len(rows), sum(table[0].nbytes for table in data.obs)):
+            index = rows[chunk]
+            replay._extend(
+                [*(table[index] for table in data.obs), data.action[index]],
+                data.next_obs(index),
+                data.reward[index],
+                data.terminated[index],
+                data.truncated[index] | np.isin(index, data.ends),
+            )
+
+    def _fingerprint(self) -> str:
+        digest, data = hashlib.sha256(), self._rows
+        for table in (*data.obs, *data.finals, data.action, data.reward, data.terminated):
+            digest.update(table.data)
+        return digest.hexdigest()
+
+
+def checked_space(name: str, space: Any) -> Any:
+    if space is not None and not isinstance(space, spaces.Space):
+        raise TypeError(f"{name} must be a gymnasium space, got {space!r}")
+    return space
+
+
+def _span(columns: list[str]) -> str:
+    return (
+        ", ".join(map(repr, columns)) if len(columns) < 5 else f"{columns[0]!r} … {columns[-1]!r}"
+    )

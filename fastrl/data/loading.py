@@ -1,0 +1,141 @@
+"""`load_dataset`: finds a file's format, and reads it."""
+
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from gymnasium import Env, Space
+
+from fastrl.data.array_files import read_hdf5, read_npz
+from fastrl.data.columns import Patterns, Plan, plan_for
+from fastrl.data.csv_file import read_csv
+from fastrl.data.dataset import Dataset, checked_space
+from fastrl.data.log import Log
+from fastrl.data.minari_folder import find_minari, read_minari
+from fastrl.data.saving import read_own
+from fastrl.data.tables import read_parquet
+from fastrl.envs.sources import EnvSource, open_environments
+from fastrl.files.state_file import PathLike
+from fastrl.spaces.observations import ObservationLayout
+
+_DAMAGE = (
+    *(OSError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError, EOFError),
+    *(AssertionError, SyntaxError, zipfile.BadZipFile, zlib.error),
+)
+
+
+def load_dataset(
+    source: PathLike,
+    *,
+    obs: Patterns | Mapping[str, Patterns] | None = None,
+    action: Patterns | None = None,
+    reward: str | None = None,
+    next_obs: Patterns | Mapping[str, Patterns] | None = None,
+    terminated: str | None = None,
+    truncated: str | None = None,
+    episode: str | None = None,
+    step: str | None = None,
+    env: EnvSource | None = None,
+    env_kwargs: Mapping[str, Any] | None = None,
+    observation_space: Space[Any] | None = None,
+    action_space: Space[Any] | None = None,
+    max_episode_steps: int | None = None,
+    decimal: str | None = None,
+) -> Dataset:
+    """Reads Minari, HDF5, npz, Parquet, CSV or fastrl's own format. `.report` says what it found.
+
+    Args:
+        source: a file, a Minari folder, or the id of a Minari dataset on this machine.
+        obs, action, reward, next_obs, terminated, truncated, episode, step: columns, where their
+            names don't say enough. Each is a name, a pattern such as "state_*", or a list of
+            those; a dict of them makes Dict observations.
+        env: gives the spaces and the time limit, unless they are given themselves.
+        decimal: "." or ",", for a CSV file that leaves it in doubt.
+    """
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"the source must be a path or a Minari id, got {type(source).__name__}")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f'decimal must be "." or ",", got {decimal!r}')
+    patterns = {"obs": obs, "action": action, "reward": reward, "next_obs": next_obs}
+    patterns |= {"terminated": terminated, "truncated": truncated, "episode": episode, "step": step}
+    patterns = {name: pattern for name, pattern in patterns.items() if pattern is not None}
+    observation_space = checked_space("observation_space", observation_space)
+    action_space = checked_space("action_space", action_space)
+    if env is not None:
+        envs = open_environments(env, 1, env_kwargs or {})
+        observation_space = envs.spaces[0] if observation_space is None else observation_space
+        action_space = envs.spaces[1] if action_space is None else action_space
+        if max_episode_steps is None and isinstance(first := envs.parts[0], Env) and first.spec:
+            max_episode_steps = first.spec.max_episode_steps
+        envs.close()
+    elif env_kwargs:
+        raise ValueError("env_kwargs need an env")
+
+    name = os.fspath(source)
+    folder = find_minari(name)
+    if folder is None and not Path(name).is_file():
+        found = "is a folder, but no Minari dataset" if Path(name).is_dir() else "doesn't exist"
+        raise FileNotFoundError(f"{name} {found}")
+    try:
+        log, kept = _read(Path(name), folder, patterns, decimal, observation_space, action_space)
+        if observation_space is not None:
+            log.observation_space = observation_space
+        if action_space is not None:
+            log.action_space, kept["inferred"] = action_space, False
+        data = Dataset(log, name, max_episode_steps)
+    except (ValueError, MemoryError, PermissionError) as error:
+        kind = next(x for x in (MemoryError, PermissionError, ValueError) if isinstance(error, x))
+        raise kind(str(error) if str(error).startswith(name) else f"{name}: {error}") from None
+    except _DAMAGE as error:
+        detail = f"{error} is missing" if type(error) is KeyError else str(error)
+        raise ValueError(f"{name} can't be read: {detail or type(error).__name__}") from None
+    vars(data._rows).update(kept)
+    data.returns, data.lengths = data._rows.returns, data._rows.lengths
+    data._origin = {
+        "source": str((folder or Path(name)).resolve()),
+        "arguments": {**patterns, "max_episode_steps": max_episode_steps, "decimal": decimal},
+    }
+    return data._warned()
+
+
+def _read(
+    path: Path,
+    minari_folder: Path | None,
+    patterns: Mapping[str, Any],
+    decimal: str | None,
+    observation_space: Space[Any] | None,
+    action_space: Space[Any] | None,
+) -> tuple[Log, dict[str, Any]]:
+    """The log, and what the file itself knows of its rows."""
+    leaves = [] if observation_space is None else ObservationLayout(observation_space).leaves
+
+    def planner(names: list[str]) -> Plan:
+        return plan_for(names, patterns, [tuple(map(str, leaf.path)) for leaf in leaves])
+
+    kept: dict[str, Any] = {}
+    start = b""
+    if minari_folder is None:
+        with path.open("rb") as file:
+            start = file.read(9)
+    if minari_folder is not None:
+        log = read_minari(minari_folder, observation_space, action_space)
+    elif start.startswith(b"\x89HDF"):
+        log = read_hdf5(path, planner)
+    elif start.startswith(b"PK\x03\x04"):
+        log = read_npz(path, planner)
+    elif start.startswith(b"PAR1"):
+        log = read_parquet(path, planner)
+    elif start.endswith(b"\0\0{"):
+        log, kept = read_own(path)
+    elif start.startswith(b"\x80"):
+        raise ValueError("it is a pickle, which fastrl never loads")
+    elif start.startswith(b"\x1f\x8b"):
+        raise ValueError("it is compressed; unpack it first")
+    else:
+        return read_csv(path, planner, decimal), kept
+    if idle := [*(() if log.columns else patterns), *["decimal"] * bool(decimal)]:
+        raise ValueError(f"{idle[0]}= has no meaning for its format, {log.format}")
+    return log, kept

@@ -1,0 +1,89 @@
+"""`record_dataset`: transitions from an agent or a function."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._arguments import integer
+from fastrl.data.dataset import Dataset
+from fastrl.data.log import Log, require_loadable
+from fastrl.envs.actors import Act, Acts, as_function, environments_for, first_seed
+from fastrl.envs.collector import Collector
+from fastrl.envs.sources import EnvSource
+from fastrl.envs.steppers import pick
+from fastrl.spaces.actions import ActionLayout
+from fastrl.spaces.observations import ObservationLayout
+
+
+def record_dataset(
+    actor: Acts | Callable[[Any], Any],
+    env: EnvSource,
+    steps: int,
+    *,
+    seed: int = 0,
+    deterministic: bool = False,
+    env_kwargs: Mapping[str, Any] | None = None,
+) -> Dataset:
+    """Runs an agent, or a function from observation to action, for `steps` transitions.
+
+    An agent draws its actions unless `deterministic` is set, since offline learning needs variety.
+    The last episode is cut where the steps run out, and counts as truncated.
+    """
+    steps, first = integer("steps", steps, 1), first_seed(seed)
+    act = as_function(actor, deterministic)
+    with environments_for(actor, env, env_kwargs) as envs:
+        layout, actions = ObservationLayout(envs.spaces[0]), ActionLayout(envs.spaces[1])
+        actions.store_as(actions.env_dtype)
+        require_loadable(steps * sum(2 * x.size * x.dtype.itemsize for x in layout.leaves))
+        collector = Collector(envs, layout, actions, lambda: first)
+        begin = partial(_Recording, act, layout, actions)
+        rollouts, count = [], 0
+        while count < steps:  # more than once where some rows are resets
+            data = collector.collect(-(-steps // len(envs)), 1.0, begin).data
+            tables = (data.action, data.reward, data.terminated, data.truncated, data.valid)
+            rollouts.append([table.copy() for table in (*data.obs, *data.next_obs, *tables)])
+            count += data.size
+    *joined, valid = map(np.concatenate, zip(*rollouts, strict=True))
+    valid &= valid.cumsum().reshape(valid.shape) <= steps
+    *obs, action, reward, terminated, truncated = (x.swapaxes(0, 1)[valid.T] for x in joined)
+    last = np.unique(valid.sum(0).cumsum()) - 1
+    truncated[last] |= ~terminated[last]
+    keys = [tuple(map(str, leaf.path)) for leaf in layout.leaves]
+    log = Log(
+        format="recorded",
+        obs=dict(zip(keys, obs[: len(keys)], strict=True)),
+        next_obs=dict(zip(keys, obs[len(keys) :], strict=True)),
+        action=action,
+        reward=reward,
+        terminated=terminated,
+        truncated=truncated,
+        observation_space=layout.space,
+        action_space=actions.space,
+    )
+    return Dataset(log, "the recording")
+
+
+class _Recording:
+    def __init__(
+        self,
+        act: Act,
+        layout: ObservationLayout,
+        actions: ActionLayout,
+        obs: tuple[NDArray[Any], ...],
+        action_mask: NDArray[Any] | None,
+    ) -> None:
+        self._act, self._actions, self._obs, self._mask = act, actions, obs, action_mask
+        self._join = layout.join
+        self.action = np.empty((*obs[0].shape[:2], *actions.shape), actions.dtype)
+        self.log_prob = np.zeros(obs[0].shape[:2], np.float32)
+
+    def step(self, t: int) -> NDArray[Any]:
+        obs = self._join([table[t] for table in self._obs])
+        for i in range(self.action.shape[1]):
+            mask = None if self._mask is None or self._mask[t, i].all() else self._mask[t, i]
+            self.action[t, i] = self._actions.conform("the action", self._act(pick(obs, i), mask))
+        copy: NDArray[Any] = self.action[t].copy()
+        return copy

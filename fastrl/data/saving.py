@@ -1,0 +1,102 @@
+"""Writing datasets, and reading fastrl's own format back."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from fastrl._extras import needed
+from fastrl.data.array_files import SPACES
+from fastrl.data.assembly import Rows
+from fastrl.data.log import Log, require_loadable
+from fastrl.data.minari_folder import write_minari
+from fastrl.files.atomic import replacing
+from fastrl.files.state_file import PathLike, read_state, reading, write_state
+from fastrl.spaces.observations import ObservationLayout
+from fastrl.spaces.stored import space_from_state, space_to_state
+
+_TABLES = ("action", "reward", "terminated", "truncated", "breaks", "ends", "returns", "lengths")
+
+
+def save(rows: Rows, path: PathLike) -> None:
+    path = Path(path)
+    suffix = path.suffix.lower()
+    if suffix == ".safetensors":
+        write_state(path, "dataset", _state(rows))
+    elif suffix == ".npz":
+        with replacing(path) as draft, draft.open("wb") as file:
+            np.savez(file, **_flat(rows))
+    elif suffix in (".h5", ".hdf5"):
+        with replacing(path) as draft, needed("h5py", "HDF5").File(draft, "w") as file:
+            file.update(_flat(rows))
+    elif not suffix:
+        write_minari(rows, path)
+    else:
+        raise ValueError(
+            f"can't write {path}: give a name that ends in .safetensors, .h5 or .npz, or one with "
+            "no suffix for a Minari folder"
+        )
+
+
+def _spaces(rows: Rows) -> dict[str, Any]:
+    return {
+        "observation_space": space_to_state(rows.layout.space),
+        "action_space": space_to_state(rows.action_space),
+        "inferred": rows.inferred,
+    }
+
+
+def _state(rows: Rows) -> dict[str, Any]:
+    return {
+        **_spaces(rows),
+        **{name: torch.from_numpy(getattr(rows, name)) for name in _TABLES},
+        **{name: list(map(torch.from_numpy, getattr(rows, name))) for name in ("obs", "finals")},
+    }
+
+
+def read_own(path: Path) -> tuple[Log, dict[str, Any]]:
+    """The log, and the episodes' returns and lengths from before any row was dropped."""
+    require_loadable(path.stat().st_size)
+    state = read_state(path, "dataset")
+    with reading(path):
+        layout = ObservationLayout(space_from_state(state["observation_space"]))
+        keys = [tuple(map(str, leaf.path)) for leaf in layout.leaves]
+        obs, finals = (
+            {key: x.numpy() for key, x in zip(keys, state[name], strict=True)}
+            for name in ("obs", "finals")
+        )
+        tables = {name: state[name].numpy() for name in _TABLES}
+        breaks, ended = tables.pop("breaks"), np.zeros(len(tables["reward"]), np.bool_)
+        ended[tables.pop("ends")] = True
+        ordered = (np.diff(breaks, prepend=-1) > 0).all() and breaks[-1] == len(ended) - 1
+        if not ordered or any(len(table) != len(breaks) for table in finals.values()):
+            raise ValueError("its final observations don't fit its rows")
+        kept = {name: tables.pop(name) for name in ("returns", "lengths")}
+        log = Log(
+            format="fastrl",
+            obs=obs,
+            finals=(breaks, finals),
+            ended=ended & (tables["terminated"] | tables["truncated"]),
+            ended_decides=True,
+            observation_space=layout.space,
+            action_space=space_from_state(state["action_space"]),
+            **tables,
+        )
+        return log, {**kept, "inferred": bool(state["inferred"])}
+
+
+def _flat(rows: Rows) -> dict[str, Any]:
+    tables = {
+        "actions": rows.action,
+        "rewards": rows.reward,
+        "terminals": rows.terminated,
+        "timeouts": rows.truncated,
+    }
+    next_obs = rows.next_obs(np.arange(len(rows.reward)))
+    for leaf, now, then in zip(rows.layout.leaves, rows.obs, next_obs, strict=True):
+        inner = "".join(f"/{key}" for key in leaf.path)
+        tables |= {f"observations{inner}": now, f"next_observations{inner}": then}
+    text = json.dumps(_spaces(rows), default=torch.Tensor.tolist)
+    return {**tables, SPACES: np.frombuffer(text.encode(), np.uint8)}
