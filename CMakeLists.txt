@@ -16,7 +16,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
-include_directories(csrc)
+include_directories(csrc fastrl/include)
 add_compile_options(-Wall -Wextra -fno-math-errno $<$<BOOL:${FASTRL_WERROR}>:-Werror>)
 if(FASTRL_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
@@ -24,10 +24,12 @@ if(FASTRL_SANITIZE)
 endif()
 
 file(GLOB kernel_sources CONFIGURE_DEPENDS csrc/cpu/*.cpp)
-file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/buffers/*.cpp csrc/engine/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS csrc/core/*.cpp csrc/buffers/*.cpp csrc/engine/*.cpp
+  csrc/envs/*.cpp)
 file(GLOB binding_sources CONFIGURE_DEPENDS csrc/bindings/*.cpp)
 
 add_library(core STATIC ${core_sources})
+target_link_libraries(core PRIVATE ${CMAKE_DL_LIBS})
 
 # The kernels are compiled once per instruction set, and csrc/core/dispatch.cpp picks one at run
 # time. Nothing else gets these flags, so the module loads on any processor of its family.

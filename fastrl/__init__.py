@@ -13,9 +13,14 @@ from fastrl._extension import __version__
 from fastrl.agent.acting import Sample
 from fastrl.agent.base import Agent
 from fastrl.agent.stats import Stats
-from fastrl.algorithms.a2c import A2C, A2CConfig
+from fastrl.algorithms.a2c import A2C, A2CConfig, A2CStats
+from fastrl.algorithms.bc import BC, BCConfig, BCStats
+from fastrl.algorithms.bcq import BCQ, BCQConfig, BCQStats
+from fastrl.algorithms.dqn import DQN, DQNConfig, DQNStats
 from fastrl.algorithms.ppo import PPO, PPOConfig, PPOStats
 from fastrl.algorithms.registry import load, preset
+from fastrl.algorithms.sac import SAC, SACConfig, SACStats
+from fastrl.algorithms.td3 import TD3, TD3Config, TD3Stats
 from fastrl.algorithms.trpo import TRPO, TRPOConfig, TRPOStats
 from fastrl.buffers.replay import ReplayBatch, ReplayBuffer
 from fastrl.buffers.ring import RingBuffer
@@ -23,16 +28,30 @@ from fastrl.data.dataset import Dataset
 from fastrl.data.loading import load_dataset
 from fastrl.data.recording import record_dataset
 from fastrl.engine.batch import Batch
+from fastrl.envs.compiled import CompiledEnv, get_include
 from fastrl.envs.rollout import Rollout
 from fastrl.runs.evaluation import Evaluation, evaluate
 
 __all__ = [
     "A2C",
+    "BC",
+    "BCQ",
+    "DQN",
     "PPO",
+    "SAC",
+    "TD3",
     "TRPO",
     "A2CConfig",
+    "A2CStats",
     "Agent",
+    "BCConfig",
+    "BCQConfig",
+    "BCQStats",
+    "BCStats",
     "Batch",
+    "CompiledEnv",
+    "DQNConfig",
+    "DQNStats",
     "Dataset",
     "Evaluation",
     "PPOConfig",
@@ -41,12 +60,17 @@ __all__ = [
     "ReplayBuffer",
     "RingBuffer",
     "Rollout",
+    "SACConfig",
+    "SACStats",
     "Sample",
     "Stats",
+    "TD3Config",
+    "TD3Stats",
     "TRPOConfig",
     "TRPOStats",
     "__version__",
     "evaluate",
+    "get_include",
     "load",
     "load_dataset",
     "ops",

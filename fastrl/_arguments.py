@@ -32,6 +32,13 @@ def number(
     return x
 
 
+def names(name: str, value: object) -> tuple[str, ...]:
+    each = (value,) if isinstance(value, str) else value
+    if not isinstance(each, tuple | list) or not all(isinstance(x, str) for x in each):
+        raise TypeError(f"{name} must be a tuple of names, got {value!r}")
+    return tuple(dict.fromkeys(each))
+
+
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     names = sorted(known)

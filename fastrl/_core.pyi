@@ -105,6 +105,18 @@ class Replay:
         valid: _Array | None,
         /,
     ) -> None: ...
+    def extend(
+        self,
+        obs_and_action: Sequence[_Array],
+        next_obs: Sequence[_Array],
+        reward: _Array,
+        terminated: _Array,
+        truncated: _Array,
+        /,
+    ) -> int:
+        """Adds rows to the first environment while finals are spare, and returns how many."""
+    def seed_for(self, seed: int, update: int, /) -> None:
+        """The next sample is the minibatch that a Learner would draw for this update."""
     def sample(self, count: int, beta: float, /) -> _Transitions:
         """(obs and action, next_obs, reward, discount, id, weight)"""
     def at(self, indices: _Array, /) -> _Transitions: ...
@@ -225,8 +237,11 @@ class ActionMap:
     ) -> None: ...
     def apply(self, drawn: _Array, env_action: _Array, /) -> None: ...
 
+class Stepwise:
+    """What a Roller can step with no Python."""
+
 @final
-class Actor:
+class Actor(Stepwise):
     def __init__(
         self,
         model: Model,
@@ -301,3 +316,94 @@ class Update:
     ) -> tuple[float, float, float, float, int, bool]: ...
     def finite(self) -> bool: ...
     def roll_back(self) -> None: ...
+
+def noise(
+    seed: int, update: int, normal: bool, first_line: int, lines: int, rows: int, /
+) -> NDArray[Any]:
+    """[lines, rows], as a program would draw them."""
+
+@final
+class Stage:
+    def __init__(
+        self, code: Sequence[tuple[Any, ...]], optimizers: Sequence[int], tau: float, every: int, /
+    ) -> None:
+        """Each instruction is (name, which, features, four places, a, b, trains, adds)."""
+
+@final
+class Program:
+    def __init__(
+        self,
+        networks: Sequence[_Mlp],
+        memory: tuple[int, int, int],
+        stages: Sequence[Stage],
+        acting: Stage,
+        targets: Sequence[tuple[int, int]],
+        action_center: Sequence[float],
+        action_scale: Sequence[float],
+        batch_size: int,
+        max_grad_norm: float,
+        priority_beta: float,
+        seed: int,
+        /,
+    ) -> None: ...
+
+@final
+class Learner:
+    def __init__(
+        self,
+        program: Program,
+        parameters: tuple[Tensor, ...],
+        encoder: Encoder,
+        optimizers: list[Optimizer],
+        replay: Replay,
+        /,
+    ) -> None: ...
+    def run(self, first: int, rates: _Array, /) -> None:
+        """An update for each row of `rates`, which has a column for each optimizer."""
+    def totals(self) -> list[tuple[float, int]]: ...
+    def finite(self) -> bool: ...
+    def roll_back(self) -> None: ...
+
+@final
+class Explorer(Stepwise):
+    def __init__(
+        self,
+        learner: Learner,
+        obs: tuple[_Array, ...],
+        finals: tuple[_Array, ...],
+        outcomes: tuple[_Array, ...],
+        due: _Array,
+        rates: _Array,
+        first_update: int,
+        first_step: int,
+        /,
+    ) -> None:
+        """`outcomes` are action, reward, terminated, truncated, valid and forced."""
+    def advance(self, step: int, /) -> None: ...
+
+@final
+class Envs:
+    max_episode_steps: int
+    def __init__(self, name: str, built_in: bool, count: int, /) -> None: ...
+    def spaces(self) -> tuple[list[float], list[float], int, list[float], list[float]]:
+        """The observations' bounds, the choices, and the actions' bounds."""
+    def configure(self, name: str, value: float, /) -> bool: ...
+    def reset(self, seed: int | None, obs: _Array, /) -> None: ...
+    def state_bytes(self) -> int: ...
+    def get_state(self, out: _Array, /) -> None: ...
+    def set_state(self, state: _Array, /) -> None: ...
+
+@final
+class Roller:
+    def __init__(
+        self,
+        envs: Envs,
+        obs: _Array,
+        next_obs: _Array,
+        reward: _Array,
+        terminated: _Array,
+        truncated: _Array,
+        /,
+    ) -> None: ...
+    def step(self, t: int, actions: _Array, /) -> None: ...
+    def run(self, actor: Stepwise, actions: _Array, /) -> None: ...

@@ -2,6 +2,7 @@
 
 #include "bindings/model.h"
 #include "bindings/released.h"
+#include "bindings/stepwise.h"
 #include "bindings/topics.h"
 #include "engine/action_map.h"
 #include "engine/actor.h"
@@ -36,7 +37,7 @@ class MappedActions {
 };
 
 // Acts step by step on [steps, envs] tables that only fastrl's own code can reach.
-class BoundActor {
+class BoundActor : public Stepwise {
  public:
   BoundActor(py::object description, const py::tuple& obs, const py::object& mask,
              const py::object& noise, const py::object& action, const py::object& log_prob,
@@ -48,21 +49,29 @@ class BoundActor {
         model_(description_.cast<const ModelDescription&>().view()),
         // Environments run between steps, and could move or free torch's memory.
         weights_(steps > 1 ? model_.copy_policy() : Scratch<float>()),
-        actor_(model_, tables(obs, mask, noise, action, log_prob)) {
+        actor_(model_, tables(obs, mask, noise, action, log_prob),
+               steps >= kWorthPacking && envs <= NarrowMlp::kMostRows) {
+    this->steps = steps;
     if (!action_map.is_none()) {
       mapped_.emplace(action_map.cast<const ActionMap&>(), action, env_action, steps * envs);
     }
   }
 
-  void act(Index step) {
+  void act(Index step, Interrupt& /*interrupt*/) override { act_on(step); }
+
+  void act_alone(Index step) {
     if (step < 0 || step >= steps_) throw py::index_error("no such step");
-    run_sized(envs_ * model_.flat_size / 64, [&](int) {
-      actor_.act(step * envs_, envs_);
-      if (mapped_) mapped_->apply(step * envs_, envs_);
-    });
+    run_sized(envs_ * model_.flat_size / 64, [&](int) { act_on(step); });
   }
 
  private:
+  static constexpr Index kWorthPacking = 16;  // steps
+
+  void act_on(Index step) {
+    actor_.act(step * envs_, envs_);
+    if (mapped_) mapped_->apply(step * envs_, envs_);
+  }
+
   ActingTables tables(const py::tuple& obs, py::handle mask, py::handle noise, py::handle action,
                       py::handle log_prob) const {
     if (steps_ < 0 || envs_ < 0) throw py::value_error("sizes can't be negative");
@@ -108,9 +117,10 @@ void bind_acting(py::module_& module) {
         const Index rows = Array(drawn, "action").size() / map.components();
         MappedActions(map, drawn, env_action, rows).apply(0, rows);
       });
-  py::class_<BoundActor>(module, "Actor")
+  const py::class_<Stepwise> stepwise(module, "Stepwise");
+  py::class_<BoundActor, Stepwise>(module, "Actor")
       .def(py::init<py::object, const py::tuple&, O, O, O, O, O, O, Index, Index>())
-      .def("act", &BoundActor::act);
+      .def("act", &BoundActor::act_alone);
 }
 
 }  // namespace fastrl

@@ -73,7 +73,7 @@ const Parameter& Claims::claim(Index place, size_t axes, Index columns, bool of_
   require(!once_ || parameters_[place].data == nullptr, "each parameter must be used once");
   if (parameters_[place].data == nullptr) {
     parameters_[place] = {array.write<float>(array.size()), array.size(), size_, of_policy};
-    size_ += (array.size() + 15) / 16 * 16;  // each gradient starts on a cache line
+    size_ += whole_lines(array.size());  // each gradient starts on a cache line
   }
   return parameters_[place];
 }

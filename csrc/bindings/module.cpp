@@ -33,5 +33,7 @@ PYBIND11_MODULE(_core, module) {
   bind_acting(module);
   bind_update(module);
   bind_learner(module);
+  bind_explorer(module);
+  bind_envs(module);
   bind_watch(module);
 }

@@ -14,6 +14,8 @@ void bind_model(pybind11::module_& module);
 void bind_acting(pybind11::module_& module);
 void bind_update(pybind11::module_& module);
 void bind_learner(pybind11::module_& module);
+void bind_explorer(pybind11::module_& module);
+void bind_envs(pybind11::module_& module);
 void bind_watch(pybind11::module_& module);
 
 }  // namespace fastrl

@@ -5,9 +5,8 @@
 
 namespace fastrl {
 
-// Multiply-adds that take about a millisecond. Below that, waiting for a thread that the system has
-// descheduled costs more than threads save.
-constexpr Index kWorthThreads = 32'000'000;
+// Multiply-adds that take about 40 microseconds; on less, threads save too little.
+constexpr Index kWorthThreads = 1'500'000;
 
 // False without OpenMP, and in a forked child, where a parallel region would hang.
 bool threads_available();

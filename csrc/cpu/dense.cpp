@@ -77,6 +77,22 @@ void forward(const Dense& layer, const float* x, float* y, Index rows) {
   });
 }
 
+void forward_narrow(const Dense& layer, const float* x, Index x_stride, float* y, Index rows) {
+  const Index stride = whole_lines(layer.outputs);
+  const Product p{x, x_stride, 1, layer.weight, stride, layer.inputs};
+  const auto start = [&](Index, Index n) { return load(layer.bias + n); };
+  const auto finish = [=](Index m, Index n, Floats c) { store(y + m * stride + n, c); };
+  Index m = 0;
+  for (; m + 4 <= rows; m += 4) product_rows<4>(p, m, layer.outputs, start, finish);
+  for (; m + 2 <= rows; m += 2) product_rows<2>(p, m, layer.outputs, start, finish);
+  if (m < rows) product_rows<1>(p, m, layer.outputs, start, finish);
+  with_unit(layer.activation, [&](auto unit) {
+    for (float* row = y; row < y + rows * stride; row += stride) {
+      for (Index n = 0; n < layer.outputs; n += kLanes) store(row + n, unit.output(load(row + n)));
+    }
+  });
+}
+
 void through_activation(Activation activation, const float* y, float* gradient, Index features,
                         Index rows) {
   if (activation == Activation::kNone) return;
@@ -176,7 +192,7 @@ void weight_gradient(const Dense& layer, const float* x, const float* dy, Index 
 
 }  // namespace
 
-constinit const DenseKernels kDense{gather,         forward,        tangent, through_activation,
-                                    input_gradient, weight_gradient};
+constinit const DenseKernels kDense{
+    gather, forward, forward_narrow, tangent, through_activation, input_gradient, weight_gradient};
 
 }  // namespace fastrl::FASTRL_LEVEL

@@ -15,6 +15,10 @@ namespace fastrl {
 
 constexpr Index kBlockRows = 64;
 
+// Rounded up to cache lines of floats, which are whole vectors at every width. Static, because
+// kernels of every instruction set call it.
+static constexpr Index whole_lines(Index floats) { return (floats + 15) / 16 * 16; }
+
 enum class Activation : uint8_t { kNone, kTanh, kRelu, kElu };
 
 // y = activation(weight x + bias), with weight [outputs, inputs]; the bias may be null.
@@ -31,6 +35,10 @@ struct DenseKernels {
                  float* block);
 
   void (*forward)(const Dense& layer, const float* x, float* y, Index rows);
+
+  // The same on row-major tables, with the weight transposed. Its rows, those of y and the bias
+  // have whole_lines(outputs) floats.
+  void (*forward_narrow)(const Dense& layer, const float* x, Index x_stride, float* y, Index rows);
 
   // dy, the change of the output y as the weights change by `change` and the input x by dx, which
   // may be null.

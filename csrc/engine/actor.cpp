@@ -11,7 +11,7 @@
 
 namespace fastrl {
 
-Actor::Actor(const ActorCritic& model, ActingTables tables)
+Actor::Actor(const ActorCritic& model, ActingTables tables, bool narrow)
     : model_(model),
       tables_(std::move(tables)),
       pass_(model),
@@ -19,7 +19,9 @@ Actor::Actor(const ActorCritic& model, ActingTables tables)
       masks_(model.distribution_features()),
       noise_(model.head.components),
       action_(model.head.components),
-      log_prob_(1) {}
+      log_prob_(1) {
+  if (narrow) narrow_ = NarrowMlp({&model.trunk, &model.policy});
+}
 
 void Actor::act(Index first, Index count) {
   for (Index done = 0; done < count; done += kBlockRows) {
@@ -33,12 +35,15 @@ void Actor::act_on_block(Index first, Index rows) {
   std::array<int64_t, kBlockRows> index;  // NOLINT(*-member-init): only `rows` of it are read
   std::iota(index.begin(), index.begin() + rows, first);
   model_.encoder.encode(tables_.obs, index.data(), rows, features_.data());
-  pass_.begin(features_.data(), leading_rows(), rows);
   if (tables_.mask) {
     const Index choices = model_.distribution_features();
     std::copy_n(tables_.mask + first * choices, rows * choices, masks_.data());
   }
-  const float* distribution = pass_.distribution(tables_.mask ? masks_.data() : nullptr);
+  const float* masks = tables_.mask ? masks_.data() : nullptr;
+  pass_.begin(narrow_ ? nullptr : features_.data(), leading_rows(), rows);
+  const float* distribution =
+      narrow_ ? pass_.distribution_of(narrow_->forward(features_.data(), rows), masks)
+              : pass_.distribution(masks);
   const float* noise = tables_.noise
                            ? pass_.gather(tables_.noise + first * components, components, noise_)
                            : nullptr;

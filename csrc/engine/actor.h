@@ -1,9 +1,11 @@
 // Acting: from raw observations to drawn actions and their log-probabilities.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "engine/actor_critic.h"
+#include "engine/narrow.h"
 
 namespace fastrl {
 
@@ -19,7 +21,8 @@ struct ActingTables {
 
 class Actor {
  public:
-  Actor(const ActorCritic& model, ActingTables tables);
+  // With `narrow`, no call acts for more than NarrowMlp::kMostRows.
+  Actor(const ActorCritic& model, ActingTables tables, bool narrow);
 
   // Acts for rows [first, first + count). Throws if the policy's output is not finite.
   void act(Index first, Index count);
@@ -30,6 +33,7 @@ class Actor {
   const ActorCritic& model_;
   ActingTables tables_;
   Pass pass_;
+  std::optional<NarrowMlp> narrow_;
   Block features_, masks_, noise_, action_, log_prob_;
 };
 

@@ -54,6 +54,7 @@ Pass::Pass(const ActorCritic& model)
 void Pass::begin(const float* features, const int64_t* index, Index rows) {
   index_ = index;
   rows_ = rows;
+  if (features == nullptr) return;
   gather(features, model_.encoder.features(), input_);
   trunk_output_ = model_.trunk.forward(input_.data(), trunk_tape_.data(), rows);
 }
@@ -64,7 +65,11 @@ const float* Pass::gather(const float* table, Index features, const Block& block
 }
 
 const float* Pass::distribution(const float* masks) {
-  policy_output_ = model_.policy.forward(trunk_output_, policy_tape_.data(), rows_);
+  return distribution_of(model_.policy.forward(trunk_output_, policy_tape_.data(), rows_), masks);
+}
+
+const float* Pass::distribution_of(const float* policy_output, const float* masks) {
+  policy_output_ = policy_output;
   const float* mask = masks ? gather(masks, model_.distribution_features(), mask_) : nullptr;
   kernels().distributions->parameters(model_.head, policy_output_, mask, distribution_.data(),
                                       rows_);

@@ -32,11 +32,13 @@ class Pass {
  public:
   explicit Pass(const ActorCritic& model);
 
-  // Takes rows index[0..rows) of a table of features, and runs the trunk.
+  // Takes rows index[0..rows) of a table of features, and runs the trunk. With no table, it only
+  // chooses the rows.
   void begin(const float* features, const int64_t* index, Index rows);
 
   // The parameters of the distribution. `masks` is null, or a table indexed like the features.
   const float* distribution(const float* masks);
+  const float* distribution_of(const float* policy_output, const float* masks);
   const float* value();
 
   [[nodiscard]] Index rows() const { return rows_; }

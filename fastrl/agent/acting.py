@@ -1,13 +1,16 @@
 """Acting on observations that the caller brings."""
 
-from collections.abc import Callable
+import copy
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from fastrl.engine.seam import Engine, Model
+from fastrl.nets.distributions import mode
 
 
 @dataclass(frozen=True)
@@ -25,11 +28,11 @@ class Sample:
     log_prob: Any
 
 
-def noise_from(
-    model: Model, random: np.random.Generator
-) -> Callable[[tuple[int, ...]], NDArray[np.float32]]:
+def draw_noise(
+    model: Model, random: np.random.Generator, steps: int, envs: int
+) -> NDArray[np.float32]:
     draw = random.standard_normal if model.actions.family == "gaussian" else random.random
-    return lambda shape: draw(shape, dtype=np.float32)
+    return draw((steps, envs, model.actions.size), dtype=np.float32)
 
 
 def act_on(
@@ -38,14 +41,8 @@ def act_on(
     """On one observation or a batch. Without `random`, deterministically."""
     actions = model.actions
     tables, batch = model.observations.one_or_many(obs)
-    mask = None
-    if action_mask is not None:
-        mask = actions.conform_mask(action_mask, batch).reshape(1, -1, actions.features)
-        if (empty := actions.leaves_no_choice(mask)).any():
-            raise ValueError(
-                "action_mask allows no action" + f" in row {empty.argmax()}" * bool(batch)
-            )
-    noise = None if random is None else noise_from(model, random)
+    mask = None if action_mask is None else actions.sound_mask(action_mask, batch)[None]
+    noise = None if random is None else draw_noise(model, random, 1, len(tables[0]))
     acting = engine.act(tuple([table[None] for table in tables]), mask, noise)
     env_action, shape = acting.step(0), batch + actions.shape
     # [()] gives a NumPy scalar where there is no axis left, as a Discrete space wants.
@@ -54,3 +51,32 @@ def act_on(
         acting.action.reshape(shape)[()],
         acting.log_prob.reshape(batch)[()],
     )
+
+
+class ActingModule(nn.Module):
+    """Deterministic acting in torch alone, on copies of the networks: what an export holds."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__()
+        self.normalizer, self.policy = (
+            copy.deepcopy(x).cpu() for x in (model.normalizer, model.policy)
+        )
+        self._actions = model.actions
+
+    def forward(self, leaves: list[Tensor], action_mask: Tensor | None) -> Tensor:
+        actions, features = self._actions, self.normalizer._encode(leaves)
+        if self.policy.head is None:
+            action = mode(self.policy(features, action_mask), checked=False)
+        else:
+            action = self.policy.head.best(self.policy.net(features), action_mask)
+        action = action.reshape(-1, actions.size)
+        if actions.map:
+            center, half_range, low, high = (
+                torch.tensor(x.tolist(), dtype=torch.float64) for x in actions.affine
+            )
+            action = center + half_range * (action.tanh() if actions.squashed else action).double()
+            action = action.maximum(low).minimum(high)
+            action = action if actions.env_dtype.kind == "f" else action.round()
+        elif actions.start:
+            action = action + torch.tensor(actions.start)
+        return action.reshape(-1, *actions.shape).to(getattr(torch, actions.env_dtype.name))

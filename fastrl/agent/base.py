@@ -1,26 +1,32 @@
-"""What every agent has: a config, a seed, the learning loop, and saving."""
+"""What every agent has: a config, a seed, a source, an engine, and the methods that users call."""
 
-import dataclasses
 import secrets
+import warnings
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
-from contextlib import ExitStack, closing
-from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, Generic, Literal, Self, TypeVar
 
 import torch
 from gymnasium import Space
+from torch import Tensor, nn
 
 from fastrl._arguments import integer
-from fastrl._extension import __version__
-from fastrl.agent.config import Config
+from fastrl.agent import checkpoints
+from fastrl.agent.env_link import Link
+from fastrl.agent.optimizers import Optimizers
+from fastrl.agent.options import FLAG, choice
+from fastrl.agent.ranks import Ranks
+from fastrl.agent.shared_options import NetworkOptions
 from fastrl.agent.stats import Stats
 from fastrl.agent.streams import Streams
-from fastrl.files.state_file import PathLike, read_state, reading, write_state
-from fastrl.runs.folder import CHECKPOINT, RunFolder, holds_a_run
-from fastrl.runs.progress import interactive, progress_bar
+from fastrl.agent.training import Plan, Training
+from fastrl.engine.choice import ENGINES, EngineChoice
+from fastrl.envs.sources import EnvSource
+from fastrl.files.state_file import PathLike
+from fastrl.nets.normalizer import ObservationNormalizer
+from fastrl.runs.export import export
 
-ConfigT = TypeVar("ConfigT", bound=Config)
+ConfigT = TypeVar("ConfigT", bound=NetworkOptions)
 StatsT = TypeVar("StatsT", bound=Stats)
 
 
@@ -28,25 +34,78 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
     """The base of all algorithms."""
 
     _name: ClassVar[str]  # on the command line, and in files
-    _config_type: ClassVar[type[Config]]
+    _config_type: ClassVar[type[NetworkOptions]]
+    _stats_type: ClassVar[type[Stats]]
+    _link_type: ClassVar[Any]
+    _network_names: ClassVar[tuple[str, ...]]  # the keywords that take users' modules
+    _distributes: ClassVar[bool] = False
+
+    _model: Any
+    _optimizers: Optimizers
 
     def __init__(
         self,
-        config: ConfigT | None,
-        seed: int | None,
-        device: torch.device | str,
-        options: Mapping[str, Any],
+        source: Any,
+        config: ConfigT | None = None,
+        *,
+        seed: int | None = None,
+        device: torch.device | str = "cpu",
+        engine: Literal["auto", "native", "torch"] = "auto",
+        init_from: PathLike | None = None,
+        distributed: bool = False,
+        **options: Any,
     ) -> None:
+        """
+        Args:
+            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+                that makes one, a VectorEnv, a compiled library's path, or (observation_space,
+                action_space) if you collect your own data.
+            config: the options; `options` override its fields, and bring your own networks.
+            engine: "auto" is the native engine wherever that can serve.
+            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            distributed: under torchrun, all ranks train this agent together.
+        """
         if config is not None and not isinstance(config, self._config_type):
             wanted = self._config_type.__name__
             raise TypeError(f"config must be a {wanted}, got {type(config).__name__}")
+        networks = {
+            x: net for x in self._network_names if (net := options.pop(x, None)) is not None
+        }
         self._config: ConfigT = (config or self._config_type()).replace(**options)  # type: ignore[assignment]
         self._seed = secrets.randbits(31) if seed is None else integer("seed", seed, 0, 2**63 - 1)
-        self._streams = Streams(self._seed)
-        self._device = _usable(device)
+        self._device, self._wanted_engine = (
+            _usable(device),
+            choice(*ENGINES).check("engine", engine),
+        )
+        if FLAG.check("distributed", distributed) and not self._distributes:
+            raise ValueError(f"distributed training serves PPO, A2C and TRPO, not {self._name}")
+        self._ranks = Ranks() if distributed else None
+        if self._ranks and seed is None:
+            self._seed = self._ranks.broadcast(self._seed)
+        self._streams = Streams(self._seed, self._ranks.rank if self._ranks else 0)
         self._steps = self._iteration = 0
+        self._init_from = None if init_from is None else str(init_from)
         # The checkpoints that it read or wrote: it may go on in a run folder that holds one.
         self._own_files: set[tuple[int, ...] | None] = set()
+
+        start = None if init_from is None else checkpoints.Start(self, init_from, options, networks)
+        self._link = (
+            source if isinstance(source, Link) else self._link_type.open(source, self._config)
+        )
+        try:
+            self._adapt_config(options)
+            with checkpoints.starting(start):
+                self._build(networks, options)
+            self._engines = self._engine_choice()
+            if self._ranks:
+                self._ranks.join(self)
+        except BaseException:
+            self._link.close()
+            raise
+        defaults = type(self._config)()
+        for name, reason in dict(self._idle()).items():
+            if getattr(self._config, name) != getattr(defaults, name):
+                warnings.warn(f"{name} has no effect: {reason}", stacklevel=3)
 
     @property
     def config(self) -> ConfigT:
@@ -63,26 +122,36 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
 
     @property
     def steps(self) -> int:
-        """Transitions learned from so far."""
+        """Transitions so far; offline, updates."""
         return self._steps
 
     @property
-    @abstractmethod
-    def observation_space(self) -> Space[Any]: ...
+    def observation_space(self) -> Space[Any]:
+        return self._link.spaces[0]
 
     @property
-    @abstractmethod
-    def action_space(self) -> Space[Any]: ...
+    def action_space(self) -> Space[Any]:
+        return self._link.spaces[1]
 
     @property
-    @abstractmethod
+    def normalizer(self) -> ObservationNormalizer:
+        """A module from raw observations to normalised ones."""
+        normalizer: ObservationNormalizer = self._model.normalizer
+        return normalizer
+
+    @property
+    def optimizers(self) -> tuple[torch.optim.Optimizer, ...]:
+        return tuple(self._optimizers.all)
+
+    @property
     def engine(self) -> str:
         """ "native" or "torch"."""
+        return str(self._engines.current().name)
 
     @property
-    @abstractmethod
     def engine_reason(self) -> str:
         """Why that engine serves."""
+        return self._engines.reason
 
     @abstractmethod
     def act(self, obs: Any, *, deterministic: bool = True, action_mask: Any = None) -> Any:
@@ -95,104 +164,94 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
         callback: Callable[[StatsT], bool | None] | None = None,
         progress: bool | None = None,
         out: PathLike | None = None,
+        eval_env: EnvSource | None = None,
+        eval_every: int | None = None,
+        eval_episodes: int = 10,
+        save_every: int | None = None,
+        best_by: str = "return",
+        tensorboard: bool = False,
     ) -> Self:
-        """Learns for `steps` more, rounded up to whole iterations, and returns the agent.
+        """Learns for `steps` more, online rounded up to whole iterations, and returns the agent.
 
         Args:
             callback: gets each iteration's stats, and may return False to stop.
             progress: whether to show a bar; None shows one on a terminal or in a notebook.
-            out: a run folder, for the config, the metrics and a checkpoint at the end.
+            out: a run folder, for the config, the metrics and the checkpoints.
+            eval_env, eval_every: either one turns evaluation on. The first defaults to another
+                environment like the agent's, and the second to a tenth of `steps`.
+            save_every: steps between checkpoints; None saves about once a minute.
+            best_by: "return" or one of `info_keys`; with a "-" in front, lower is better.
+            tensorboard: also writes the metrics for TensorBoard, into `out`.
         """
         whole = isinstance(steps, float) and steps % 1 == 0  # such as 1e6
         last = self._steps + integer("steps", int(steps) if whole else steps, 0)
-        if callback is not None and not callable(callback):
-            raise TypeError(f"callback must be a function, got {type(callback).__name__}")
-        if last > self._steps:
-            self._begin_learning(last)
-        with ExitStack() as stack:
-            folder = None if out is None else stack.enter_context(closing(self._open_folder(out)))
-            if folder:
-                # Also after Ctrl-C or an error, since neither leaves an update half done.
-                stack.callback(self.save, folder.checkpoint)
-            bar = None
-            if interactive() if progress is None else progress:
-                bar = stack.enter_context(progress_bar(type(self).__name__, self._steps, last))
-            while self._steps < last:
-                if (stats := self._iterate()) is None:
-                    continue
-                if folder:
-                    folder.log(vars(stats))
-                if bar:
-                    bar.advance(stats)
-                if callback and (go_on := callback(stats)) is not None and not go_on:
-                    break
+        plan = Plan(
+            last, out, eval_env, eval_every, eval_episodes, save_every, best_by, tensorboard
+        )
+        Training(self, plan, callback, progress).run()
         return self
-
-    def _open_folder(self, out: PathLike) -> RunFolder:
-        path = Path(out).resolve()
-        if holds_a_run(path) and _identity(path / CHECKPOINT) not in self._own_files - {None}:
-            raise FileExistsError(
-                f"{out} already holds a run: choose another folder, or continue that one with "
-                "fastrl.load"
-            )
-        description = {
-            "algorithm": self._name,
-            **self._describe_source(),
-            "seed": self._seed,
-            "engine": self.engine,
-            "device": str(self._device),
-            "versions": {"fastrl": __version__, "torch": str(torch.__version__)},
-            "options": self._config._to_plain(),
-        }
-        return RunFolder(path, description, self._steps)
 
     def save(self, path: PathLike) -> None:
         """Writes a checkpoint. An earlier file there stays whole until the new one is."""
-        builtin = type(self).__module__.startswith("fastrl.")
-        state = {
-            "algorithm": self._name,
-            "subclass": None if builtin else type(self).__qualname__,
-            "config": self._config._to_plain(),
-            "seed": self._seed,
-            "steps": self._steps,
-            "iteration": self._iteration,
-            "streams": self._streams.state(),
-            **self._state(),
-        }
-        write_state(path, "checkpoint", state)
-        self._own_files.add(_identity(Path(path)))
+        checkpoints.save(self, path)
 
     @classmethod
-    def load(cls, path: PathLike, *, env: Any = None, **keywords: Any) -> Self:
+    def load(cls, path: PathLike, *, best: bool = False, env: Any = None, **keywords: Any) -> Self:
         """`fastrl.load`, as an instance of this class: the way to load a subclass."""
-        return cls._from_checkpoint(path, read_checkpoint(path), env, keywords)
-
-    @classmethod
-    def _from_checkpoint(
-        cls, path: PathLike, state: Mapping[str, Any], env: Any, keywords: dict[str, Any]
-    ) -> Self:
-        with reading(path):
-            algorithm, plain, seed = state["algorithm"], dict(state["config"]), state["seed"]
-            steps, iteration = int(state["steps"]), int(state["iteration"])
-        if algorithm != cls._name:
-            raise ValueError(f"{path} holds a {algorithm} agent, not a {cls._name} one")
-        config = keywords.pop("config", None)
-        config_type = cls._config_type if config is None else type(config)
-        names = {field.name for field in dataclasses.fields(config_type)}
-        options = {name: keywords.pop(name) for name in names & keywords.keys()}
-        if config is None:
-            if own := sorted(plain.keys() - names):
-                raise ValueError(f"{path} has options of your own, {own}: pass config= again")
-            config = config_type._from_plain(plain, options)
-        reseeded = keywords.get("seed") is not None
-        keywords["seed"] = keywords["seed"] if reseeded else seed
-        agent = cls._rebuild(path, state, env, config.replace(**options), keywords)
-        agent._steps, agent._iteration = steps, iteration
-        if not reseeded:
-            with reading(path):
-                agent._streams.restore(state["streams"])
-        agent._own_files.add(_identity(_checkpoint_at(path)))
+        agent: Self = checkpoints.rebuild(
+            cls, checkpoints.read(path, best, keywords), env, keywords
+        )
         return agent
+
+    def export(self, path: PathLike, *, action_mask: bool = False) -> None:
+        """Writes deterministic `act` as an `.onnx` file, or a `.pt2` one for `torch.export.load`.
+
+        It takes a batch of raw observations, and with `action_mask` a batch of masks too.
+        """
+        export(self._model.observations, self._acting_module(), path, self._mask_size(action_mask))
+
+    def close(self) -> None:
+        """Closes the environments and the workers that the agent made."""
+        self._link.close()
+
+    def __repr__(self) -> str:
+        source = self._link.name or f"({self.observation_space}, {self.action_space})"
+        return f"<{type(self).__name__} on {source}, {self.steps:,} steps>"
+
+    @property
+    def _inferred_actions(self) -> bool:
+        return self._link.inferred_actions
+
+    def _mask_size(self, wanted: bool) -> int:
+        actions = getattr(self._model.actions, "layout", self._model.actions)
+        if wanted and not actions.choices:
+            raise ValueError(f"action_mask needs discrete actions, not {self.action_space!r}")
+        return actions.features if wanted else 0
+
+    def _rate_was_given(self, name: str, options: Mapping[str, Any]) -> bool:
+        return name in options or getattr(self._config, name) != getattr(type(self._config)(), name)
+
+    def _idle(self) -> Iterator[tuple[str, str]]:
+        """Options that have no effect on this agent, each with the reason."""
+        yield from self._config._idle()
+
+    def _adapt_config(self, options: Mapping[str, Any]) -> None:
+        """To what the source turned out to be."""
+
+    @abstractmethod
+    def _build(self, networks: dict[str, Any], options: Mapping[str, Any]) -> None:
+        """Makes `_model` and `_optimizers`. `networks` are the user's own."""
+
+    @abstractmethod
+    def _engine_choice(self) -> EngineChoice[Any]: ...
+
+    @abstractmethod
+    def _modules(self) -> dict[str, nn.Module]:
+        """All that holds weights or statistics."""
+
+    @abstractmethod
+    def _acting_module(self) -> Callable[[list[Tensor], Tensor | None], Tensor]:
+        """Deterministic acting in torch alone, on the CPU: from leaves and a mask to actions."""
 
     @abstractmethod
     def _begin_learning(self, last_step: int) -> None: ...
@@ -201,39 +260,19 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
     def _iterate(self) -> StatsT | None:
         """One iteration; None where it found nothing to learn from."""
 
-    @abstractmethod
-    def _describe_source(self) -> dict[str, Any]: ...
+    def _learned(self) -> dict[str, Any]:
+        """The few plain numbers that learning changes, beside the modules."""
+        return {}
 
-    @abstractmethod
-    def _state(self) -> dict[str, Any]: ...
+    def _restore_learned(self, state: Mapping[str, Any]) -> None:
+        pass
 
-    @classmethod
-    @abstractmethod
-    def _rebuild(
-        cls,
-        path: PathLike,
-        state: Mapping[str, Any],
-        env: Any,
-        config: Any,
-        keywords: dict[str, Any],
-    ) -> Self: ...
+    def _experience(self) -> dict[str, Any]:
+        """What it keeps of its transitions."""
+        return {}
 
-
-def read_checkpoint(path: PathLike) -> dict[str, Any]:
-    """From a file, or a run folder."""
-    return read_state(_checkpoint_at(path), "checkpoint")
-
-
-def _checkpoint_at(path: PathLike) -> Path:
-    return Path(path) / CHECKPOINT if Path(path).is_dir() else Path(path)
-
-
-def _identity(file: Path) -> tuple[int, ...] | None:
-    """Changes whenever the file is written again."""
-    if not file.exists():
-        return None
-    found = file.stat()
-    return found.st_dev, found.st_ino, found.st_mtime_ns
+    def _restore_experience(self, state: Mapping[str, Any]) -> None:
+        pass
 
 
 def _usable(device: torch.device | str) -> torch.device:

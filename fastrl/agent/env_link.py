@@ -1,27 +1,70 @@
 """An agent's link to its environments, which a checkpoint may or may not be able to remake."""
 
-from collections.abc import Mapping
-from typing import Any
+import os
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, Self
 
-from gymnasium import Space
+from gymnasium import Env, Space
+from gymnasium.vector import VectorEnv
 
-from fastrl.agent.on_policy_config import OnPolicyConfig
-from fastrl.envs.sources import Environments, Spaces, open_environments, require_spaces
+from fastrl.agent.shared_options import EnvOptions
+from fastrl.envs.env_state import NotRestorableError
+from fastrl.envs.sources import Environments, Spaces, open_environments, require_spaces, runs_code
+from fastrl.files.state_file import storable
 from fastrl.spaces.stored import space_from_state, space_to_state
 
 
-class EnvLink:
-    """`name` is the id or "module:name" that the environments came from, if they did."""
+class Link:
+    """To what an agent learns from. `name` is what that was called, if anything."""
 
-    def __init__(self, spaces: Spaces, name: str | None, envs: Environments | None) -> None:
-        self.spaces, self.name, self._envs = spaces, name, envs
+    inferred_actions = False
+
+    def __init__(self, spaces: Spaces, name: str | None) -> None:
+        self.spaces, self.name = spaces, name
+
+    def state(self) -> dict[str, Any]:
+        observation_space, action_space = map(space_to_state, self.spaces)
+        return {
+            "name": self.name,
+            "observation_space": observation_space,
+            "action_space": action_space,
+        }
 
     @classmethod
-    def open(cls, source: object, config: OnPolicyConfig) -> "EnvLink":
-        if config.env_backend == "compiled":
-            raise ValueError(f'env_backend="compiled": fastrl has no compiled twin of {source!r}')
-        if isinstance(source, EnvLink):
-            return source
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        first, second = (space_from_state(state[x]) for x in ("observation_space", "action_space"))
+        return cls((first, second), None if state["name"] is None else str(state["name"]))
+
+    def require_like(self, saved: Any) -> None:
+        require_spaces(self.spaces, saved.spaces)
+
+    def close(self) -> None:
+        """Only what fastrl made."""
+
+
+class EnvLink(Link):
+    """Attributes:
+    maker: the id or the factory that makes more such environments, if there is one.
+    collector: a Collector, or a Pool of workers, once there has been a rollout.
+    pending: where the environments stood when they were saved, or why that isn't known.
+    """
+
+    def __init__(self, spaces: Spaces, name: str | None) -> None:
+        super().__init__(spaces, name)
+        self.maker: Any = None if name is None or runs_code(name) else name
+        self.backend = "gymnasium"
+        self.envs: Environments | None = None
+        self.collector: Any = None
+        self.pending: Mapping[str, Any] | str | None = None
+
+    @classmethod
+    def open(cls, source: Any, config: EnvOptions, saved: "EnvLink | None" = None) -> "EnvLink":
+        source = os.fspath(source) if isinstance(source, os.PathLike) else source
+        name, workers = (
+            source if isinstance(source, str) else None,
+            getattr(config, "workers", None),
+        )
         if (
             isinstance(source, tuple)
             and len(source) == 2
@@ -29,46 +72,114 @@ class EnvLink:
         ):
             if config.env_kwargs:
                 raise ValueError("env_kwargs go to an id or a factory, not to a pair of spaces")
-            return cls(source, None, None)
-        envs = open_environments(source, config.n_envs, config.env_kwargs)
-        return cls(envs.spaces, source if isinstance(source, str) else None, envs)
+            link = cls(source, None)
+        else:
+            same = saved is not None and saved.name == name
+            backend = _backend(config, saved.backend if saved and same else None)
+            envs = open_environments(
+                source, 1 if workers else config.n_envs, config.env_kwargs, backend
+            )
+            link = cls(envs.spaces, name)
+            link.envs, link.backend = envs, envs.backend
+            link.maker = None if isinstance(source, Env | VectorEnv) else source
+            if saved and (same or name is None or saved.name is None):
+                link.pending = saved.pending
+        try:
+            link._check(config)
+        except ValueError:
+            link.close()
+            raise
+        if workers:  # each makes its own
+            link.close()
+        return link
 
-    @property
-    def count(self) -> int | None:
-        return None if self._envs is None else len(self._envs)
+    def _check(self, config: EnvOptions) -> None:
+        if config.env_backend not in ("auto", self.backend):
+            raise ValueError(f"env_backend={config.env_backend!r}, but the source is not that")
+        if config.info_keys and self.backend == "compiled":
+            raise ValueError("info_keys can't serve a compiled environment, which has no info")
+        single = self.maker is not None and self.envs is not None and len(self.envs) == 1
+        if getattr(config, "workers", None) and not single:
+            raise ValueError("workers need an id, or a factory of single environments")
 
-    def environments(self, config: OnPolicyConfig) -> Environments:
-        """Opens them where a checkpoint named a registered id, but imports no module for it."""
-        if self._envs is None:
-            if self.name is None or ":" in self.name:
-                hint = "..." if self.name is None else repr(self.name)
-                raise ValueError(
-                    "this agent has no environment: give update() your own rollouts, or load it "
-                    f"with fastrl.load(path, env={hint})"
+    def require_environment(self) -> None:
+        if self.envs is None and self.maker is None:
+            hint = "..." if self.name is None else repr(self.name)
+            raise ValueError(
+                "this agent has no environment: give update() your own rollouts, or load it "
+                f"with fastrl.load(path, env={hint})"
+            )
+
+    def make(self, config: EnvOptions, count: int) -> Environments:
+        """Where a checkpoint named a registered id, that is made; no module is imported for it."""
+        self.require_environment()
+        envs = open_environments(
+            self.maker, count, config.env_kwargs, _backend(config, self.backend)
+        )
+        require_spaces(envs.spaces, self.spaces)
+        self.backend = envs.backend
+        return envs
+
+    def environments(self, config: EnvOptions) -> Environments:
+        if self.envs is None:
+            self.envs = self.make(config, config.n_envs)
+        return self.envs
+
+    def collecting(self, make: Callable[[], Any], steps: int) -> Any:
+        """The collector, with the environments put back where they were saved."""
+        if self.collector is None or not getattr(self.collector, "alive", True):
+            self.collector = make()
+        if self.pending is not None:
+            try:
+                if isinstance(self.pending, str):
+                    raise NotRestorableError(self.pending)
+                self.collector.restore(self.pending, steps)
+            except NotRestorableError as reason:
+                self.collector.restart()
+                warnings.warn(
+                    f"new episodes begin, so this run will differ from an unbroken one: {reason}",
+                    stacklevel=2,
                 )
-            envs = open_environments(self.name, config.n_envs, config.env_kwargs)
-            require_spaces(envs.spaces, self.spaces)
-            self._envs = envs
-        return self._envs
+            self.pending = None
+        return self.collector
+
+    def position(self) -> Mapping[str, Any] | str | None:
+        """What `pending` would need to be."""
+        if self.pending is not None or self.collector is None:
+            return self.pending
+        try:
+            state: Mapping[str, Any] = self.collector.state()
+            storable(state)
+        except (NotRestorableError, TypeError) as reason:
+            return str(reason)
+        return state
 
     def close(self) -> None:
-        if self._envs is not None and self._envs.owned:
-            self._envs.close()
-            self._envs = None
+        if (self.collector is not None and self.envs is None) or (self.envs and self.envs.owned):
+            self.pending = self.position()
+            if self.envs is None:
+                self.collector.close()
+            else:
+                self.envs.close()
+            self.envs = self.collector = None
 
     def state(self) -> dict[str, Any]:
-        observation_space, action_space = map(space_to_state, self.spaces)
-        return {
-            "name": self.name,
-            "backend": "gymnasium",
-            "observation_space": observation_space,
-            "action_space": action_space,
-        }
+        return {**super().state(), "backend": self.backend, "position": self.position()}
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "EnvLink":
-        spaces = (
-            space_from_state(state["observation_space"]),
-            space_from_state(state["action_space"]),
-        )
-        return cls(spaces, None if state["name"] is None else str(state["name"]), None)
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        link = super().from_state(state)
+        link.backend, link.pending = str(state["backend"]), state["position"]
+        return link
+
+    def evaluation_source(self) -> Any:
+        if self.maker is None:
+            raise ValueError("eval_every needs eval_env: this agent can't make another environment")
+        return self.maker
+
+
+def _backend(config: EnvOptions, earlier: str | None) -> str:
+    """A run stays with the environments that it began on."""
+    if config.env_backend != "auto":
+        return config.env_backend
+    return "gymnasium" if config.info_keys or earlier == "gymnasium" else "auto"

@@ -2,31 +2,34 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
-from typing import Any, ClassVar, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.distributions import Distribution
 
-from fastrl.agent.acting import noise_from
+from fastrl.agent.acting import draw_noise
 from fastrl.agent.actor_critic import ActorCritic, ConfigT
 from fastrl.agent.iteration import Iteration
 from fastrl.agent.on_policy_config import JointLossConfig
+from fastrl.agent.pool import Begin, Pool
 from fastrl.agent.reward_scale import RewardScale
-from fastrl.agent.stats import Stats
+from fastrl.agent.stats import OnPolicyStats
 from fastrl.engine.batch import Batch, Terms
 from fastrl.engine.seam import Engine, Objective, Update
 from fastrl.engine.torch_update import TorchUpdate, standardized
-from fastrl.envs.collector import Collected, Collector
+from fastrl.envs.collector import Collected, Collector, joined
 from fastrl.envs.episodes import Episodes, follow
 from fastrl.envs.rollout import Rollout
 from fastrl.envs.transitions import Transitions, checked
 from fastrl.nets.distributions import entropy
+from fastrl.nets.weights import packed, unpack
 
-StatsT = TypeVar("StatsT", bound=Stats)
+StatsT = TypeVar("StatsT", bound=OnPolicyStats)
 
 _WARM_UP_TRANSITIONS, _WARM_UP_STEPS = 256, 8
 _UNSCALED = RewardScale()
@@ -35,7 +38,7 @@ _UNSCALED = RewardScale()
 class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
     """An algorithm adds `policy_loss`, its description `_objective`, and `_improve`."""
 
-    _stats_type: ClassVar[type[Stats]]
+    _distributes = True
 
     @abstractmethod
     def policy_loss(self, distribution: Distribution, batch: Batch) -> Tensor:
@@ -93,35 +96,77 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
 
     def collect(self) -> Rollout:
         """`rollout_steps` steps of each environment, going on from the last call."""
-        data, _, progress = self._collect(self._engines.current())
-        return data.rollout(self._model.observations, self._device, progress)
+        data, episodes, progress = self._collect(self._engines.current())
+        return data.rollout(
+            self._model.observations, self._device, _progress=progress, _info=episodes.info
+        )
+
+    def _new_collector(self) -> Collector | Pool:
+        config, model = self._config, self._model
+        if config.workers:
+            self._link.require_environment()
+            return Pool(self._link, self._engines, config)
+        envs = self._link.environments(config)
+        return Collector(envs, model.observations, model.actions, config.info_keys)
 
     def _collect(self, engine: Engine) -> Collected:
-        config, model = self._config, self._model
-        envs, collector = self._link.environments(config), self._collector
-        if collector is None or collector.envs is not envs:
-            seeds = self._streams.env_seed
-            self._collector = collector = Collector(envs, model.observations, model.actions, seeds)
-        begin = partial(engine.act, noise=noise_from(model, self._streams.acting))
+        config, model, streams = self._config, self._model, self._streams
+        collector = self._link.collecting(self._new_collector, config.rollout_steps)
+
+        def run(steps: int) -> Collected:
+            begin = Begin(engine, draw_noise(model, streams.acting, steps, config.n_envs))
+            seed = streams.env_seed() if collector.fresh else None
+            collected: Collected = collector.collect(steps, config.gamma, begin, seed)
+            return collected
+
         if collector.fresh and model.normalizer._wants_priming():
-            steps = max(math.ceil(_WARM_UP_TRANSITIONS / len(envs)), _WARM_UP_STEPS)
-            warm_up = collector.collect(steps, config.gamma, begin).data
-            model.normalizer._absorb(warm_up.obs, warm_up.valid)
+            first = run(max(math.ceil(_WARM_UP_TRANSITIONS / config.n_envs), _WARM_UP_STEPS))
             collector.restart()
-        return collector.collect(config.rollout_steps, config.gamma, begin)
+            self._together(
+                *first[:2], lambda data, _: model.normalizer._absorb(data.obs, data.valid)
+            )
+        return run(config.rollout_steps)
+
+    def _together(
+        self, data: Transitions, episodes: Episodes, work: Callable[[Transitions, Episodes], Any]
+    ) -> Any:
+        """Among ranks, the first works on everyone's rollouts, and the others take the outcome."""
+        if (ranks := self._ranks) is None:
+            return work(data, episodes)
+        parts, modules = ranks.gather_rollouts(data, episodes), self._modules().values()
+
+        def lead() -> Any:
+            result = work(*joined(parts)[:2])
+            return result, packed(modules), self._learned(), self._steps, self._iteration
+
+        result, weights, learned, self._steps, self._iteration = ranks.from_leader(lead)
+        if not ranks.leads:
+            unpack(weights, modules)
+            self._restore_learned(learned)
+        return result
 
     def update(
         self, rollout: Rollout, *, update_policy: bool = True, update_critic: bool = True
     ) -> StatsT:
         """One update. If it fails or is interrupted, the agent stays as it was."""
         engine = self._engines.current()
-        return self._update(
+        stats: StatsT = self._update(
             engine, *self._checked(rollout), bool(update_policy), bool(update_critic)
         )
+        return stats
 
     def _update(
         self, engine: Engine, data: Transitions, episodes: Episodes, policy: bool, critic: bool
-    ) -> StatsT:
+    ) -> Any:
+        stats = self._together(data, episodes, partial(self._update_here, engine, policy, critic))
+        self._progress = episodes.progress
+        return stats and self._stats_type(**stats)
+
+    def _update_here(
+        self, engine: Engine, policy: bool, critic: bool, data: Transitions, episodes: Episodes
+    ) -> dict[str, Any] | None:
+        if not data.size:  # one step of a next-step VectorEnv may be nothing but resets
+            return None
         scale = self._scale_after(data, episodes)
         lr = self._optimizers.follow_schedules(self._steps)
         update = engine.update(data)
@@ -134,23 +179,15 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
         except BaseException:
             update.roll_back()
             raise
-        returns, lengths, _, self._progress = episodes
         if critic:
             self._reward_scale = scale
-        if policy:  # only now: the update must see the normaliser that acting saw
-            self._model.normalizer._absorb(data.obs, data.valid)
-        self._steps += iteration.size
-        self._iteration += 1
-        return self._stats_type(  # type: ignore[return-value]
-            steps=self._steps,
-            iteration=self._iteration,
-            episodes=len(returns),
-            episode_return=sum(returns) / len(returns) if returns else math.nan,
-            episode_length=sum(lengths) / len(lengths) if lengths else math.nan,
-            explained_variance=iteration.explained_variance,
-            lr=lr,
+        counted = self._count(data, episodes, absorb=policy)
+        return {
+            **counted,
             **own_stats,
-        )
+            "explained_variance": iteration.explained_variance,
+            "lr": lr,
+        }
 
     def batch(self, rollout: Rollout) -> Batch:
         """The rollout's valid rows as a loss would see them. It changes nothing."""
@@ -165,12 +202,12 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
 
     def _checked(self, rollout: Rollout) -> tuple[Transitions, Episodes]:
         data = checked(rollout, self._model.observations, self._model.actions)
-        if data.size == 0:
+        if data.size == 0 and not self._ranks:
             raise ValueError("the rollout has no valid transition")
         progress = self._progress if rollout._progress is None else rollout._progress
         if len(progress) != (envs := data.valid.shape[1]):
             progress = np.zeros((envs, 3))
-        return data, follow(data, self._config.gamma, progress)
+        return data, follow(data, self._config.gamma, progress, rollout._info)
 
     def _iteration_on(
         self, update: Update, scale: RewardScale, policy: bool, critic: bool
@@ -183,19 +220,31 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
             return _UNSCALED
         return self._reward_scale.absorbing(episodes.discounted, data.valid)
 
+    def _adapt_config(self, options: Mapping[str, Any]) -> None:
+        config = self._config
+        if (config.workers or 0) > config.n_envs:
+            if "n_envs" in options:
+                raise ValueError(
+                    f"workers={config.workers} needs as many environments, got n_envs={config.n_envs}"
+                )
+            self._config = config.replace(n_envs=config.workers)
+        super()._adapt_config(options)
+
     def _begin_learning(self, last_step: int) -> None:
-        self._link.environments(self.config)
+        self._link.require_environment()
+        if not self._config.workers:
+            self._link.environments(self._config)
         self._optimizers.begin_learning(last_step)
 
     def _iterate(self) -> StatsT | None:
-        # One step of a next-step VectorEnv may be nothing but resets.
         if self._overrides("collect") or self._overrides("update"):
             rollout = self.collect()
-            return self.update(rollout) if rollout.valid.any() else None
+            return self.update(rollout) if self._ranks or rollout.valid.any() else None
         # The same without a Rollout, whose tensors and checks would cost as much as an A2C update.
         engine = self._engines.current()
         data, episodes, _ = self._collect(engine)
-        return self._update(engine, data, episodes, True, True) if data.size else None
+        stats: StatsT | None = self._update(engine, data, episodes, True, True)
+        return stats
 
     def _overrides(self, name: str) -> bool:
         return getattr(getattr(self, name), "__func__", None) is not getattr(OnPolicyAgent, name)

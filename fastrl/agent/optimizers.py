@@ -9,9 +9,8 @@ from torch import nn
 from torch.optim import Optimizer
 
 from fastrl._arguments import number
-from fastrl.agent.on_policy_config import OnPolicyConfig, Schedule
+from fastrl.agent.shared_options import NetworkOptions, Schedule
 
-_EPSILON = 1e-5
 # How torch computes a step, not what it computes: these follow the device, and aren't restored.
 _NOT_RESTORED = ("params", "fused", "foreach", "capturable")
 
@@ -22,41 +21,37 @@ class _Scheduled(NamedTuple):
     rates: list[float]  # of each parameter group, before the schedule
 
 
-class Optimizers:
-    """One for both networks or, with `critic_lr`, the policy's and then the critic's."""
+class Rated(NamedTuple):
+    parameters: list[nn.Parameter]
+    lr: float | None  # None leaves the rate to the user's optimizer function
+    schedule: Schedule
 
-    def __init__(
-        self,
-        config: OnPolicyConfig,
-        policy: list[nn.Parameter],
-        critic: list[nn.Parameter],
-        lr_given: bool,
-    ) -> None:
+
+class Optimizers:
+    """One for each group that has parameters."""
+
+    def __init__(self, config: NetworkOptions, groups: list[Rated], epsilon: float) -> None:
         self._entries: list[_Scheduled] = []
         self.span = config.schedule_steps
         self._warned = False
-        lr = config.lr if lr_given or not callable(config.optimizer) else None
         self.lr = config.lr  # where a function makes the optimizer, the rate that it chose
-        if config.critic_lr is None:
-            self._add(config, policy + critic, lr, config.lr_schedule)
-        else:
-            self._add(config, policy, lr, config.lr_schedule)
-            schedule = config.critic_lr_schedule or config.lr_schedule
-            self._add(config, critic, config.critic_lr, schedule)
+        for group in groups:
+            if group.parameters:
+                self._add(config, *group, epsilon)
         if not self._entries:
             raise ValueError("the networks have no parameter for an optimizer to train")
         self.all = [entry.optimizer for entry in self._entries]
         self._varying = [entry for entry in self._entries if entry.schedule != "constant"]
+        self.vary = bool(self._varying)
 
     def _add(
         self,
-        config: OnPolicyConfig,
+        config: NetworkOptions,
         parameters: list[nn.Parameter],
         lr: float | None,
         schedule: Schedule,
+        epsilon: float,
     ) -> None:
-        if not parameters:
-            return
         optimizer: Optimizer
         if callable(config.optimizer):
             optimizer = config.optimizer(parameters)
@@ -69,9 +64,9 @@ class Optimizers:
                 group["lr"] = lr * (group["lr"] / own) if own else lr
         elif config.optimizer == "adam":
             fused = all(p.device.type in ("cpu", "cuda") and p.is_contiguous() for p in parameters)
-            optimizer = torch.optim.Adam(parameters, lr or 0.0, eps=_EPSILON, fused=fused)
+            optimizer = torch.optim.Adam(parameters, lr or 0.0, eps=epsilon, fused=fused)
         else:
-            optimizer = torch.optim.RMSprop(parameters, lr or 0.0, eps=_EPSILON, foreach=True)
+            optimizer = torch.optim.RMSprop(parameters, lr or 0.0, eps=epsilon, foreach=True)
         rates = [float(group["lr"]) for group in optimizer.param_groups]
         self._entries.append(_Scheduled(optimizer, schedule, rates))
 
@@ -112,8 +107,13 @@ class Optimizers:
             for group, theirs in zip(groups, saved["param_groups"], strict=True):
                 group.update({key: value for key, value in theirs.items() if key not in skipped})
             optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
+            # Torch's fused step would run past the end of a moment of the wrong size.
+            for parameter, moments in optimizer.state.items():
+                for name in moments.keys() & {"exp_avg", "exp_avg_sq", "square_avg"}:
+                    if moments[name].shape != parameter.shape:
+                        raise ValueError(f"an optimizer's {name} doesn't fit its parameter")
 
-    def check_fit(self, state: Mapping[str, Any]) -> None:
-        mine, theirs = [type(x).__name__ for x in self.all], [x["type"] for x in state["each"]]
+    def check_fit(self, theirs: list[str]) -> None:
+        mine = [type(x).__name__ for x in self.all]
         if mine != theirs:
             raise ValueError(f"the saved optimizers are {theirs}, but these options make {mine}")

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from fastrl._arguments import integer, number
+from fastrl._arguments import integer, names, number
 
 T = TypeVar("T")
 
@@ -101,6 +101,7 @@ def _check_keywords(name: str, value: Any) -> dict[str, Any]:
 FLAG = Kind(_check_flag, _parse_flag, "true|false")
 SIZES = Kind(_check_sizes, _parse_sizes, "N,N")
 KEYWORDS = Kind(_check_keywords, json.loads, "JSON")
+NAMES = Kind(names, lambda text: tuple(filter(None, text.split(","))), "KEY,KEY")
 POSITIVE = real(0, 1e30, "()")
 NOT_NEGATIVE = real(0, 1e30)
 FRACTION = real(0, 1, "[]")

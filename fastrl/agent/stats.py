@@ -1,30 +1,72 @@
-"""What an iteration reports."""
+"""What an iteration reports. What wasn't measured is NaN."""
 
-from dataclasses import dataclass
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from fastrl.envs.episodes import Episodes
 
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """One iteration of an on-policy algorithm. What wasn't measured is NaN.
+    """What every algorithm reports.
 
     Attributes:
-        steps, iteration: transitions learned from, and updates made, so far.
-        episodes: how many ended in this rollout.
-        episode_return, episode_length: their means, in the environment's own reward.
-        policy_loss, value_loss, entropy: means over every minibatch, each before its step.
-        explained_variance: of the value targets by the critic before the update; 1 is perfect.
-        kl: KL(old ‖ new) over the whole rollout, after the update.
+        steps, iteration: transitions (offline: updates) and iterations so far.
         lr: the learning rate in this iteration.
+        eval_return: the mean return of an evaluation after this iteration.
+        eval_info: its means of `info_keys`.
     """
 
     steps: int
     iteration: int
+    lr: float
+    eval_return: float = math.nan
+    eval_info: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnlineStats(Stats):
+    """
+    Attributes:
+        episodes: how many ended in this rollout.
+        episode_return, episode_length: their means, in the environment's own reward.
+        info: their means of `info_keys`.
+        obs_clipped: after `init_from`, the share of observations that the normaliser clipped.
+    """
+
     episodes: int
     episode_return: float
     episode_length: float
+    info: dict[str, float]
+    obs_clipped: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnPolicyStats(OnlineStats):
+    """
+    Attributes:
+        policy_loss, value_loss, entropy: means over every minibatch, each before its step.
+        explained_variance: of the value targets by the critic before the update; 1 is perfect.
+        kl: KL(old ‖ new) over the whole rollout, after the update.
+    """
+
     policy_loss: float
     value_loss: float
     entropy: float
     explained_variance: float
     kl: float
-    lr: float
+
+
+def episode_stats(episodes: Episodes, info_keys: Sequence[str]) -> dict[str, Any]:
+    return {
+        "episodes": len(episodes.returns),
+        "episode_return": _mean(episodes.returns),
+        "episode_length": _mean(episodes.lengths),
+        "info": {key: _mean([x[k] for x in episodes.info]) for k, key in enumerate(info_keys)},
+    }
+
+
+def _mean(values: Sequence[float]) -> float:
+    return sum(values) / len(values) if values else math.nan

@@ -7,12 +7,18 @@ import numpy as np
 
 
 class Streams:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, rank: int = 0) -> None:
         def stream(number: int) -> np.random.Generator:
             return np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
 
         self.weights, self.acting, self.envs = stream(0), stream(1), stream(2)
-        self.minibatches, self.evaluation, self.modules = stream(3), stream(4), stream(5)
+        self.minibatches, self.modules = stream(3), stream(5)
+        self.branch(rank)
+
+    def branch(self, rank: int) -> None:
+        """Gives each rank but the first its own actions and episodes."""
+        for stream in (self.acting, self.envs) if rank else ():
+            stream.bit_generator.state = stream.bit_generator.jumped(rank).state  # type: ignore[attr-defined]
 
     def env_seed(self) -> int:
         """Environment i takes this plus i. It is drawn, so that neighbouring seeds share none."""

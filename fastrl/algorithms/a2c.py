@@ -8,9 +8,10 @@ from torch.distributions import Distribution
 
 from fastrl.agent.iteration import Iteration
 from fastrl.agent.on_policy import OnPolicyAgent
-from fastrl.agent.on_policy_config import JointLossConfig, OptimizerChoice
+from fastrl.agent.on_policy_config import JointLossConfig
 from fastrl.agent.options import count, option
-from fastrl.agent.stats import Stats
+from fastrl.agent.shared_options import OptimizerChoice
+from fastrl.agent.stats import OnPolicyStats
 from fastrl.engine.batch import Batch
 from fastrl.engine.seam import Objective
 
@@ -28,10 +29,15 @@ class A2CConfig(JointLossConfig):
     batch_size: int | None = option(None, count(1).or_none(), "Random rows a step; none is all.")
 
 
-class A2C(OnPolicyAgent[A2CConfig, Stats]):
+@dataclass(frozen=True, kw_only=True)
+class A2CStats(OnPolicyStats):
+    pass
+
+
+class A2C(OnPolicyAgent[A2CConfig, A2CStats]):
     """A step along the policy gradient after each short rollout."""
 
-    _name, _config_type, _stats_type = "a2c", A2CConfig, Stats
+    _name, _config_type, _stats_type = "a2c", A2CConfig, A2CStats
 
     def policy_loss(self, distribution: Distribution, batch: Batch) -> Tensor:
         return -(distribution.log_prob(batch.action) * batch.advantage).mean()

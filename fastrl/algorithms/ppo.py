@@ -12,7 +12,7 @@ from fastrl.agent.iteration import Iteration
 from fastrl.agent.on_policy import OnPolicyAgent
 from fastrl.agent.on_policy_config import JointLossConfig
 from fastrl.agent.options import FLAG, POSITIVE, choice, count, option, real
-from fastrl.agent.stats import Stats
+from fastrl.agent.stats import OnPolicyStats
 from fastrl.engine.batch import Batch
 from fastrl.engine.seam import Objective
 from fastrl.nets.distributions import kl
@@ -49,7 +49,7 @@ class PPOConfig(JointLossConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class PPOStats(Stats):
+class PPOStats(OnPolicyStats):
     """
     Attributes:
         clip_fraction: the share of ratios outside the clip range; 0 under the KL objective.
@@ -136,10 +136,10 @@ class PPO(OnPolicyAgent[PPOConfig, PPOStats]):
             weight /= config.kl_factor
         self._adapted_kl_coef = min(max(weight, _MIN_KL_COEF), _MAX_KL_COEF)
 
-    def _state(self) -> dict[str, Any]:
-        return {**super()._state(), "kl_coef": self._adapted_kl_coef}
+    def _learned(self) -> dict[str, Any]:
+        return {**super()._learned(), "kl_coef": (self.config.kl_coef, self._adapted_kl_coef)}
 
-    def _restore(self, state: Mapping[str, Any]) -> None:
-        super()._restore(state)
-        if self.config.kl_coef == state["config"]["kl_coef"]:
-            self._adapted_kl_coef = state["kl_coef"]
+    def _restore_learned(self, state: Mapping[str, Any]) -> None:
+        super()._restore_learned(state)
+        first, adapted = state.get("kl_coef", (None, None))
+        self._adapted_kl_coef = adapted if first == self.config.kl_coef else None

@@ -6,47 +6,56 @@ from importlib.resources import files
 from typing import Any
 
 from fastrl._arguments import suggestion
-from fastrl.agent.base import read_checkpoint
-from fastrl.agent.on_policy import OnPolicyAgent
+from fastrl.agent import checkpoints
+from fastrl.agent.base import Agent
 from fastrl.algorithms.a2c import A2C
+from fastrl.algorithms.bc import BC
+from fastrl.algorithms.bcq import BCQ
+from fastrl.algorithms.dqn import DQN
 from fastrl.algorithms.ppo import PPO
+from fastrl.algorithms.sac import SAC
+from fastrl.algorithms.td3 import TD3
 from fastrl.algorithms.trpo import TRPO
-from fastrl.files.state_file import PathLike
+from fastrl.files.state_file import PathLike, reading
 
-ALGORITHMS: dict[str, type[OnPolicyAgent[Any, Any]]] = {
-    each._name: each for each in (PPO, TRPO, A2C)
+ALGORITHMS: dict[str, type[Agent[Any, Any]]] = {
+    each._name: each for each in (PPO, TRPO, A2C, SAC, TD3, DQN, BCQ, BC)
 }
 
 
-def algorithm_named(name: str) -> type[OnPolicyAgent[Any, Any]]:
+def algorithm_named(name: str) -> type[Agent[Any, Any]]:
     if name not in ALGORITHMS:
         raise ValueError(f"unknown algorithm {name!r}; {suggestion(name, ALGORITHMS)}")
     return ALGORITHMS[name]
 
 
-def load(path: PathLike, *, env: Any = None, **keywords: Any) -> Any:
+def load(path: PathLike, *, best: bool = False, env: Any = None, **keywords: Any) -> Any:
     """The agent in a checkpoint or a run folder, ready to act or to go on learning.
 
     Args:
-        env: a source to learn on. A registered gymnasium id is remembered, and needs none.
+        best: takes a run folder's best checkpoint, not its latest.
+        env: a source to learn from. A registered gymnasium id or a dataset's file is remembered.
         keywords: the constructor's. They hand back what a file can't hold (your modules and
             functions), or change the device, the engine or an option.
     """
-    state = read_checkpoint(path)
-    algorithm = algorithm_named(str(state.get("algorithm")))
+    saved = checkpoints.read(path, best, keywords)
+    state = saved.state
+    with reading(path):
+        algorithm = algorithm_named(str(state["algorithm"]))
     if subclass := state.get("subclass"):
         warnings.warn(
             f"{path} was saved by {subclass}, and is loaded as a plain {algorithm.__name__}; "
             f"{subclass}.load keeps its methods",
             stacklevel=2,
         )
-    return algorithm._from_checkpoint(path, state, env, keywords)
+    return checkpoints.rebuild(algorithm, saved, env, keywords)
 
 
 def presets(algorithm: str) -> dict[str, dict[str, Any]]:
     """By environment id: the options, and the `steps` that they were tuned for."""
     algorithm_named(algorithm)
-    return tomllib.loads((files("fastrl.algorithms") / "presets" / f"{algorithm}.toml").read_text())
+    file = files("fastrl.algorithms") / "presets" / f"{algorithm}.toml"
+    return tomllib.loads(file.read_text()) if file.is_file() else {}
 
 
 def preset(algorithm: str, env_id: str) -> Any:

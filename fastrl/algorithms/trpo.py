@@ -11,7 +11,7 @@ from fastrl.agent.iteration import Iteration
 from fastrl.agent.on_policy import OnPolicyAgent
 from fastrl.agent.on_policy_config import OnPolicyConfig
 from fastrl.agent.options import NOT_NEGATIVE, POSITIVE, count, option, real
-from fastrl.agent.stats import Stats
+from fastrl.agent.stats import OnPolicyStats
 from fastrl.engine.batch import Batch
 from fastrl.engine.seam import TrustRegion
 
@@ -43,7 +43,7 @@ class TRPOConfig(OnPolicyConfig):
 
 
 @dataclass(frozen=True, kw_only=True)
-class TRPOStats(Stats):
+class TRPOStats(OnPolicyStats):
     """`policy_loss` and `entropy` are from before the step, and `lr` is the critic's.
 
     Attributes:

@@ -1,6 +1,7 @@
 """A replay buffer of transitions, for off-policy learning."""
 
 import threading
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
@@ -149,7 +150,12 @@ class ReplayBuffer:
     def _extend(
         self, obs_and_action: list[Any], next_obs: list[Any], *outcomes: NDArray[Any]
     ) -> None:
-        """Checked rows in the buffer's dtypes, as steps of its first environment."""
+        """Checked rows, as steps of its first environment."""
+        leaves = (*self._observations.leaves, self._action)
+        obs_and_action, next_obs = (
+            [x.astype(leaf.dtype, copy=False) for x, leaf in zip(each, leaves, strict=False)]
+            for each in (obs_and_action, next_obs)
+        )
         done = 0
         with self._lock:
             while done < len(outcomes[0]):
@@ -213,37 +219,47 @@ class ReplayBuffer:
     def save(self, path: PathLike) -> None:
         """Writes all of it. An earlier file there stays whole until this one is."""
         with self._lock:
-            added, sampler, open_rows, largest = self._core.state()
-            prioritised = self._settings["priority_alpha"] is not None
-            weights = np.empty(self._core.size() * prioritised)
-            if prioritised:
-                self._core.copy_weights(weights)
-            state = {
-                "capacity": self._capacity,
-                "observation_space": space_to_state(self._observations.space),
-                "action_space": space_to_state(self._action_space),
-                "settings": self._settings,
-                "added": added,
-                "sampler": sampler,
-                "open_rows": open_rows,
-                "largest_priority": largest,
-                "rows": torch.from_numpy(self._rows[: self._core.size()]),
-                "finals": torch.from_numpy(self._finals),
-                "weights": torch.from_numpy(weights),
-            }
-            write_state(path, "replay buffer", state)
+            write_state(path, "replay buffer", self._state())
+
+    def _state(self) -> dict[str, Any]:
+        added, sampler, open_rows, largest = self._core.state()
+        prioritised = self._settings["priority_alpha"] is not None
+        weights = np.empty(self._core.size() * prioritised)
+        if prioritised:
+            self._core.copy_weights(weights)
+        return {
+            "capacity": self._capacity,
+            "observation_space": space_to_state(self._observations.space),
+            "action_space": space_to_state(self._action_space),
+            "settings": self._settings,
+            "added": added,
+            "sampler": sampler,
+            "open_rows": open_rows,
+            "largest_priority": largest,
+            "rows": torch.from_numpy(self._rows[: self._core.size()]),
+            "finals": torch.from_numpy(self._finals),
+            "weights": torch.from_numpy(weights),
+        }
 
     @classmethod
     def load(cls, path: PathLike, *, mmap_dir: PathLike | None = None) -> Self:
         state = read_state(path, "replay buffer", mapped=True)
         with reading(path):
-            spaces = map(space_from_state, (state["observation_space"], state["action_space"]))
-            replay = cls(state["capacity"], *spaces, **state["settings"], mmap_dir=mmap_dir)  # type: ignore[arg-type]
-            replay._start(state["sampler"])
-            fill(replay._rows[: min(state["added"], replay._capacity)], state["rows"])
-            if len(state["finals"]):
-                replay._grow_finals(len(state["finals"]))
-                fill(replay._finals, state["finals"])
-            saved = (state[key] for key in ("added", "open_rows", "largest_priority", "weights"))
-            replay._core.restore(*saved)
+            return cls._from_state(state, mmap_dir)
+
+    @classmethod
+    def _from_state(cls, state: Mapping[str, Any], mmap_dir: PathLike | None = None) -> Self:
+        spaces = map(space_from_state, (state["observation_space"], state["action_space"]))
+        replay = cls(state["capacity"], *spaces, **state["settings"], mmap_dir=mmap_dir)  # type: ignore[arg-type]
+        replay._start(state["sampler"])
+        fill(replay._rows[: min(state["added"], replay._capacity)], state["rows"])
+        if len(state["finals"]):
+            replay._grow_finals(len(state["finals"]))
+            fill(replay._finals, state["finals"])
+        saved = (state[key] for key in ("added", "open_rows", "largest_priority", "weights"))
+        replay._core.restore(*saved)
         return replay
+
+    def __deepcopy__(self, _: Any) -> Self:
+        with self._lock:
+            return self._from_state(self._state(), self._mmap_dir)

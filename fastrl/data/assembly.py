@@ -64,7 +64,7 @@ def assemble(log: Log, limit: int | None) -> Rows:
         finals = [x.copy() if 2 * len(x) < len(log.reward) else x for x in finals]  # frees the rest
         del next_obs
     else:
-        open_ends = np.setdiff1d(np.union1d(last, episodes.gaps(log, last)), states - 1)
+        open_ends = np.setdiff1d(np.union1d(last, episodes.gaps(log, last, states)), states - 1)
         dropped = open_ends[~log.terminated[open_ends]]
         before = np.setdiff1d(dropped - 1, np.concatenate([open_ends, states, [-1]]))
         log.truncated[before] = True
@@ -106,6 +106,8 @@ def _fill_final_states(log: Log) -> None:
     log.action[rows], log.reward[rows] = log.action[rows.argmin()], 0
     for table in (log.next_obs or {}).values():
         table[rows] = table[rows.argmin()]
+    if log.step is not None:
+        log.step[np.isnan(log.step) & rows[:, None]] = np.nan_to_num(log.step).max() + 1
     for name in checks.FLAGS:
         if (flag := getattr(log, name)) is not None:
             flag[rows] = np.nan_to_num(flag[rows])

@@ -146,7 +146,7 @@ class Dataset:
         for chunk in chunks(len(rows), sum(table[0].nbytes for table in data.obs)):
             index = rows[chunk]
             replay._extend(
-                [*(table[index] for table in data.obs), data.action[index]],
+                [table[index] for table in (*data.obs, data.action)],
                 data.next_obs(index),
                 data.reward[index],
                 data.terminated[index],

@@ -47,8 +47,8 @@ def marked_ends(log: Log) -> NDArray[np.bool_] | None:
     if log.step is not None and (restarts := log.step[1:] <= log.step[:-1]).any():
         if restarts.mean() > 0.5 or len(np.unique(log.step[1:][restarts])) > 1:
             raise ValueError(
-                f"{log.label('step')} goes back in {log.where(restarts.argmax() + 1)}: are episodes "
-                "interleaved? Name the column of their ids with episode= or --episode"
+                f"{log.label('step')} goes back in {log.where(restarts.argmax() + 1)}: are "
+                "episodes interleaved? Name the column of their ids with episode= or --episode"
             )
         return np.append(restarts, True)
     return None
@@ -137,11 +137,12 @@ def episode_lengths(last: NDArray[np.int64], states: NDArray[np.int64]) -> NDArr
     return np.diff(last - np.searchsorted(states, last), prepend=-1)
 
 
-def gaps(log: Log, last: NDArray[np.int64]) -> NDArray[np.int64]:
+def gaps(log: Log, last: NDArray[np.int64], states: NDArray[np.int64]) -> NDArray[np.int64]:
     """The rows after which steps are missing, where steps count up within each episode."""
     if log.step is None or log.step[0] not in (0, 1):
         return np.zeros(0, np.int64)
     change = np.diff(log.step)
+    change[states - 1] = 1
     counts = (change == 1).mean() > 0.5 if len(change) else False
     if not counts or (change[last[last < len(change)]] > 1).any():  # a clock, or a global count
         return np.zeros(0, np.int64)

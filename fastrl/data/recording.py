@@ -13,7 +13,8 @@ from fastrl.data.log import Log, require_loadable
 from fastrl.envs.actors import Act, Acts, as_function, environments_for, first_seed
 from fastrl.envs.collector import Collector
 from fastrl.envs.sources import EnvSource
-from fastrl.envs.steppers import pick
+from fastrl.envs.tape import Tape
+from fastrl.envs.vector_steps import pick
 from fastrl.spaces.actions import ActionLayout
 from fastrl.spaces.observations import ObservationLayout
 
@@ -38,11 +39,11 @@ def record_dataset(
         layout, actions = ObservationLayout(envs.spaces[0]), ActionLayout(envs.spaces[1])
         actions.store_as(actions.env_dtype)
         require_loadable(steps * sum(2 * x.size * x.dtype.itemsize for x in layout.leaves))
-        collector = Collector(envs, layout, actions, lambda: first)
-        begin = partial(_Recording, act, layout, actions)
+        collector = Collector(envs, layout, actions)
+        begin = partial(_Recording, act)
         rollouts, count = [], 0
         while count < steps:  # more than once where some rows are resets
-            data = collector.collect(-(-steps // len(envs)), 1.0, begin).data
+            data = collector.collect(-(-steps // len(envs)), 1.0, begin, first).data
             tables = (data.action, data.reward, data.terminated, data.truncated, data.valid)
             rollouts.append([table.copy() for table in (*data.obs, *data.next_obs, *tables)])
             count += data.size
@@ -67,18 +68,14 @@ def record_dataset(
 
 
 class _Recording:
-    def __init__(
-        self,
-        act: Act,
-        layout: ObservationLayout,
-        actions: ActionLayout,
-        obs: tuple[NDArray[Any], ...],
-        action_mask: NDArray[Any] | None,
-    ) -> None:
-        self._act, self._actions, self._obs, self._mask = act, actions, obs, action_mask
-        self._join = layout.join
-        self.action = np.empty((*obs[0].shape[:2], *actions.shape), actions.dtype)
-        self.log_prob = np.zeros(obs[0].shape[:2], np.float32)
+    def __init__(self, act: Act, tape: Tape) -> None:
+        self._act, self._actions, self._join = act, tape.actions, tape.observations.join
+        self._obs, self._mask = tape.obs_by_step, tape.mask_by_step
+        self.action = np.empty((tape.steps, tape.envs, *tape.actions.shape), tape.actions.dtype)
+        self.log_prob = np.zeros((tape.steps, tape.envs), np.float32)
+
+    def natively(self) -> None:
+        return None
 
     def step(self, t: int) -> NDArray[Any]:
         obs = self._join([table[t] for table in self._obs])

@@ -9,6 +9,7 @@ from torch.nn.modules import module as torch_module
 from torch.optim import optimizer as torch_optimizer
 
 from fastrl._extension import core
+from fastrl.engine.method import ReplayModel
 from fastrl.engine.seam import Model
 from fastrl.nets.defaults import ACTIVATIONS
 from fastrl.nets.heads import BernoulliHead, CategoricalHead, GaussianHead
@@ -33,27 +34,27 @@ class IneligibleError(Exception):
 
 def layers_of(model: Model) -> tuple[Layers, Layers, Layers]:
     """The shared trunk, and the policy's and the critic's own layers. Raises where ineligible."""
-    if model.device.type != "cpu":
-        raise IneligibleError(f"the device is {model.device}")
-    if model.observations.has_images:
-        raise IneligibleError("the observations hold images")
+    check_setting(model)
     if type(model.policy.head) not in (CategoricalHead, BernoulliHead, GaussianHead):
         raise IneligibleError("the policy makes its own distribution")
-    _check_modules(model)
     flat = len(model.observations.feature_shape) == 1
     policy, critic = _stack("policy", model.policy.net, flat), _stack("critic", model.critic, flat)
     shared = len(policy) - 1 if model.shared_trunk and policy[:-1] == critic[:-1] else 0
     trunk, policy, critic = policy[:shared], policy[shared:], critic[shared:]
     used = [p for layer, _ in trunk + policy + critic for p in layer.parameters()]
     used += model.policy.head.parameters()  # type: ignore[union-attr]
-    _check_parameters(used)
-    _check_optimizers(
-        model, used if model.policy_has_optimizer else list(model.critic.parameters())
-    )
+    check_parameters(used, used)
+    stepped = used if model.policy_has_optimizer else list(model.critic.parameters())
+    check_optimizers(model.optimizers, stepped)
     return trunk, policy, critic
 
 
-def _check_modules(model: Model) -> None:
+def check_setting(model: Model | ReplayModel) -> None:
+    """The device, the observations, and hooks."""
+    if model.device.type != "cpu":
+        raise IneligibleError(f"the device is {model.device}")
+    if model.observations.has_images:
+        raise IneligibleError("the observations hold images")
     if any(_GLOBAL_HOOKS):
         raise IneligibleError("a global module or optimizer hook is registered")
     for module in model.modules():
@@ -93,10 +94,10 @@ def _stack(name: str, network: nn.Module, flat: bool) -> Layers:
     return layers
 
 
-def _check_parameters(used: list[nn.Parameter]) -> None:
+def check_parameters(used: list[nn.Parameter], trained: list[nn.Parameter]) -> None:
+    if not all(parameter.requires_grad for parameter in trained):
+        raise IneligibleError("a weight is frozen")
     for parameter in used:
-        if not parameter.requires_grad:
-            raise IneligibleError("a weight is frozen")
         if any(getattr(parameter, name) for name in _PARAMETER_HOOKS):
             raise IneligibleError("a weight has a hook")
         plain = type(parameter) is nn.Parameter and parameter.is_cpu and parameter.is_contiguous()
@@ -107,8 +108,8 @@ def _check_parameters(used: list[nn.Parameter]) -> None:
         raise IneligibleError("some weights are tied")
 
 
-def _check_optimizers(model: Model, used: list[nn.Parameter]) -> None:
-    for optimizer in model.optimizers:
+def check_optimizers(optimizers: list[torch.optim.Optimizer], used: list[nn.Parameter]) -> None:
+    for optimizer in optimizers:
         if type(optimizer) not in (torch.optim.Adam, torch.optim.RMSprop):
             raise IneligibleError(f"the optimizer is a {type(optimizer).__name__}")
         if any(getattr(optimizer, name) for name in _OPTIMIZER_HOOKS) or "step" in vars(optimizer):
@@ -118,13 +119,13 @@ def _check_optimizers(model: Model, used: list[nn.Parameter]) -> None:
         for setting in _MUST_BE_OFF:
             if optimizer.param_groups[0].get(setting):
                 raise IneligibleError(f"the optimizer has {setting} set")
-    trained = [p for optimizer in model.optimizers for p in optimizer.param_groups[0]["params"]]
+    trained = [p for optimizer in optimizers for p in optimizer.param_groups[0]["params"]]
     if sorted(map(id, trained)) != sorted(map(id, used)):
         raise IneligibleError("the optimizers' parameters are not those of the layers")
 
 
-def watch(model: Model, attributes: list[tuple[object, str]]) -> core.Watch:
-    """Notices a change to anything that `layers_of` looked at, or to `attributes`."""
+def watch(model: Model | ReplayModel, attributes: list[tuple[object, str]]) -> core.Watch:
+    """Notices a change to anything that the checks look at, or to `attributes`."""
     dicts: list[dict[Any, Any]] = list(_GLOBAL_HOOKS)
     for module in [*model.modules(), model.normalizer]:
         dicts += [vars(module), module._modules, module._parameters, module._buffers]

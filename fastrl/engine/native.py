@@ -1,6 +1,5 @@
 """The native engine: torch's parameters and optimizer state, lent to the core."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -38,7 +37,9 @@ class NativeEngine:
             self.core.check()
         except (TypeError, ValueError) as error:
             raise IneligibleError(str(error)) from None
-        self.optimizers = [(self._describe_optimizer(each), each) for each in model.optimizers]
+        self.optimizers = [
+            (describe_optimizer(each, self._place), each) for each in model.optimizers
+        ]
 
     def _describe_layers(self, layers: Layers) -> list[tuple[int, int, str]]:
         place = self._place
@@ -52,30 +53,33 @@ class NativeEngine:
         log_std = -1 if head.log_std is None else self._place[head.log_std]
         return core.Head("gaussian", start, [], head.squashed, log_std, head.log_initial_std)
 
-    def _describe_optimizer(self, optimizer: torch.optim.Optimizer) -> core.Optimizer:
-        group, adam = optimizer.param_groups[0], isinstance(optimizer, torch.optim.Adam)
-        slots = []
-        for parameter in group["params"]:
-            state = optimizer.state[parameter]
-            if not state:
-                state.update(_fresh_state(parameter, adam))
-            square = state["exp_avg_sq" if adam else "square_avg"]
-            slots.append((self._place[parameter], state["step"], state.get("exp_avg"), square))
-            if any(tensor.dtype != torch.float32 for tensor in state.values()):
-                raise IneligibleError("the optimizer's state is not float32")
-        mean_decay, square_decay = group["betas"] if adam else (0.0, group["alpha"])
-        return core.Optimizer(float(mean_decay), float(square_decay), group["eps"], slots)
-
     def act(
         self,
         obs: tuple[NDArray[Any], ...],
         action_mask: NDArray[np.bool_] | None,
-        noise: Callable[[tuple[int, ...]], NDArray[np.float32]] | None,
+        noise: NDArray[np.float32] | None,
     ) -> "NativeActing":
         return NativeActing(self, obs, action_mask, noise)
 
     def update(self, transitions: Transitions) -> "NativeUpdate":
         return NativeUpdate(self, transitions)
+
+
+def describe_optimizer(
+    optimizer: torch.optim.Optimizer, place: dict[nn.Parameter, int]
+) -> core.Optimizer:
+    group, adam = optimizer.param_groups[0], isinstance(optimizer, torch.optim.Adam)
+    slots = []
+    for parameter in group["params"]:
+        state = optimizer.state[parameter]
+        if not state:
+            state.update(_fresh_state(parameter, adam))
+        square = state["exp_avg_sq" if adam else "square_avg"]
+        slots.append((place[parameter], state["step"], state.get("exp_avg"), square))
+        if any(tensor.dtype != torch.float32 for tensor in state.values()):
+            raise IneligibleError("the optimizer's state is not float32")
+    mean_decay, square_decay = group["betas"] if adam else (0.0, group["alpha"])
+    return core.Optimizer(float(mean_decay), float(square_decay), group["eps"], slots)
 
 
 def _fresh_state(parameter: nn.Parameter, adam: bool) -> dict[str, Tensor]:
@@ -91,7 +95,7 @@ class NativeActing:
         engine: NativeEngine,
         obs: tuple[NDArray[Any], ...],
         action_mask: NDArray[np.bool_] | None,
-        noise: Callable[[tuple[int, ...]], NDArray[np.float32]] | None,
+        noise: NDArray[np.float32] | None,
     ) -> None:
         actions = engine.model.actions
         steps, envs = obs[0].shape[:2]
@@ -99,22 +103,26 @@ class NativeActing:
         self.log_prob = np.empty((steps, envs), np.float32)
         self._mapped = actions.room_for_mapped(self.action)
         self._for_env = actions.for_env
-        self._act = core.Actor(
+        self._core = core.Actor(
             engine.core,
             obs,
             action_mask,
-            None if noise is None else noise((steps, envs, actions.size)),
+            noise,
             self.action,
             self.log_prob,
             actions.map,
             self._mapped,
             steps,
             envs,
-        ).act
+        )
+        self._act = self._core.act
 
     def step(self, t: int) -> NDArray[Any]:
         self._act(t)
         return self._for_env(self._mapped[t])
+
+    def natively(self) -> tuple[core.Stepwise, NDArray[Any]]:
+        return self._core, self._mapped
 
 
 class NativeUpdate:

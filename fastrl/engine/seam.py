@@ -1,6 +1,6 @@
 """The seam between agents and engines: what each engine is given, and what it must do."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple, Protocol
 
@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from fastrl.engine.batch import Batch, Terms
-from fastrl.envs.collector import Acting
+from fastrl.envs.steppers import Acting
 from fastrl.envs.transitions import Table, Transitions
 from fastrl.nets.normalizer import ObservationNormalizer
 from fastrl.nets.policy import Policy
@@ -153,7 +153,7 @@ class Engine(Protocol):
         self,
         obs: tuple[NDArray[Any], ...],
         action_mask: NDArray[np.bool_] | None,
-        noise: Callable[[tuple[int, ...]], NDArray[np.float32]] | None,
+        noise: NDArray[np.float32] | None,
     ) -> Acting:
         """Binds the policy to [T, N, ...] tables. Without `noise`, it acts deterministically."""
 

@@ -1,6 +1,5 @@
 """The torch engine: any modules, on any device. This file acts; torch_update.py learns."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 import numpy as np
@@ -24,7 +23,7 @@ class TorchEngine:
         self,
         obs: tuple[NDArray[Any], ...],
         action_mask: NDArray[np.bool_] | None,
-        noise: Callable[[tuple[int, ...]], NDArray[np.float32]] | None,
+        noise: NDArray[np.float32] | None,
     ) -> "TorchActing":
         return TorchActing(self.model, obs, action_mask, noise)
 
@@ -38,12 +37,12 @@ class TorchActing:
         model: Model,
         obs: tuple[NDArray[Any], ...],
         action_mask: NDArray[np.bool_] | None,
-        noise: Callable[[tuple[int, ...]], NDArray[np.float32]] | None,
+        noise: NDArray[np.float32] | None,
     ) -> None:
         actions = model.actions
         steps, envs = obs[0].shape[:2]
         self._model, self._obs, self._mask = model, obs, action_mask
-        self._noise = None if noise is None else noise((steps, envs, actions.size))
+        self._noise = noise
         self._start = np.reshape(actions.start, actions.shape) if actions.start else 0
         self.action = np.empty((steps, envs, *actions.shape), actions.dtype)
         self.log_prob = np.empty((steps, envs), np.float32)
@@ -59,10 +58,10 @@ class TorchActing:
             raise FloatingPointError("the policy's output is not finite")
         if fault := actions.fault(self.action[t]):
             raise ValueError(f"the policy drew an action that {fault[1]}")
-        mapped = actions.room_for_mapped(self.action[t])
-        if actions.map:
-            actions.map.apply(self.action[t], mapped)
-        return actions.for_env(mapped)
+        return actions.to_env(self.action[t])
+
+    def natively(self) -> None:
+        return None
 
     def _draw(self, t: int, rows: slice) -> None:
         model, head = self._model, self._model.policy.head

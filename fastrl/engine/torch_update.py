@@ -1,6 +1,5 @@
 """Gradient steps on torch autograd. csrc/engine/policy_gradient.cpp is the native twin."""
 
-import copy
 import math
 from functools import partial
 
@@ -21,6 +20,7 @@ from fastrl.engine.seam import (
     critic_only,
 )
 from fastrl.engine.torch_samples import Samples, running
+from fastrl.engine.torch_steps import Snapshot, clip_gradients
 from fastrl.engine.torch_trust_region import NaturalStep
 from fastrl.envs.transitions import Transitions
 from fastrl.nets import distributions
@@ -37,12 +37,8 @@ def standardized(advantage: Tensor) -> Tensor:
 class TorchUpdate:
     def __init__(self, model: Model, transitions: Transitions) -> None:
         self._model = model
-        self._tensors = [*model.parameters(), *model.policy.buffers(), *model.critic.buffers()]
-        self._saved = [tensor.detach().clone() for tensor in self._tensors]
-        self._saved_states = [
-            {parameter: _copied(state) for parameter, state in optimizer.state.items()}
-            for optimizer in model.optimizers
-        ]
+        tensors = [*model.parameters(), *model.policy.buffers(), *model.critic.buffers()]
+        self.roll_back = Snapshot(tensors, model.optimizers).restore
         self.data = transitions.on(model.device)
         self.samples = Samples(model, self.data)
 
@@ -58,14 +54,6 @@ class TorchUpdate:
 
     def finite(self) -> bool:
         return all(parameter.isfinite().all() for parameter in self._model.parameters())
-
-    @torch.no_grad()
-    def roll_back(self) -> None:
-        for tensor, saved in zip(self._tensors, self._saved, strict=True):
-            tensor.copy_(saved)
-        for optimizer, states in zip(self._model.optimizers, self._saved_states, strict=True):
-            optimizer.state.clear()
-            optimizer.state.update(states)
 
     def descend(self, loss: Loss, targets: Targets, descent: Descent) -> Totals:
         model = self._model
@@ -90,10 +78,6 @@ class TorchUpdate:
         policy_loss, value_loss, entropy, clipped = sums[:4].tolist()
         stopped = steps < len(minibatches)
         return Totals(policy_loss, value_loss, entropy, clipped, samples, steps, stopped)
-
-
-def _copied(state: dict[str, object]) -> dict[str, object]:
-    return {k: v.clone() if isinstance(v, Tensor) else copy.deepcopy(v) for k, v in state.items()}
 
 
 class _Step:
@@ -154,7 +138,7 @@ class _Step:
 
     def apply(self, rows: Tensor) -> None:
         for optimizer in self._model.optimizers:
-            if not self._clip(optimizer):
+            if not clip_gradients(optimizer, self._descent.max_grad_norm):
                 continue
             if isinstance(optimizer, torch.optim.LBFGS):
                 optimizer.step(partial(self._again, optimizer, rows))
@@ -163,19 +147,5 @@ class _Step:
 
     def _again(self, optimizer: torch.optim.Optimizer, rows: Tensor) -> float:
         self.backward(rows)
-        self._clip(optimizer)
+        clip_gradients(optimizer, self._descent.max_grad_norm)
         return self._value
-
-    def _clip(self, optimizer: torch.optim.Optimizer) -> bool:
-        """Clips the norm of the optimizer's gradients. False where it has none."""
-        parameters = [p for group in optimizer.param_groups for p in group["params"]]
-        gradients = [p.grad for p in parameters if p.grad is not None]
-        if not gradients:
-            return False
-        dense = [g.coalesce().values() if g.is_sparse else g for g in gradients]
-        norm = torch.stack(torch._foreach_norm(dense)).norm().item()
-        if not norm < float("inf"):
-            raise FloatingPointError("the gradient is not finite")
-        if 0 < self._descent.max_grad_norm < norm + 1e-6:
-            torch._foreach_mul_(gradients, self._descent.max_grad_norm / (norm + 1e-6))
-        return True

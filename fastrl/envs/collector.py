@@ -1,29 +1,20 @@
 """Rollouts from live environments."""
 
-from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
 from weakref import WeakSet
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl.envs.env_state import NotRestorableError
 from fastrl.envs.episodes import Episodes, follow
 from fastrl.envs.sources import Environments
-from fastrl.envs.steppers import ListStepper, VectorStepper
+from fastrl.envs.steppers import Acting, stepper_for
 from fastrl.envs.tape import Tape
 from fastrl.envs.transitions import Transitions
 from fastrl.spaces.actions import ActionLayout
 from fastrl.spaces.observations import ObservationLayout
-
-
-class Acting(Protocol):
-    """A policy that is bound to [T, N, ...] tables of observations and masks."""
-
-    action: NDArray[Any]
-    log_prob: NDArray[Any]
-
-    def step(self, t: int) -> NDArray[Any]:
-        """Draws step t's actions, and returns them as the environments take them."""
 
 
 class Collected(NamedTuple):
@@ -42,12 +33,10 @@ class Collector:
         envs: Environments,
         observations: ObservationLayout,
         actions: ActionLayout,
-        next_seed: Callable[[], int],
+        info_keys: Sequence[str] = (),
     ) -> None:
-        self.envs = envs
-        live = envs.live
-        self._stepper = ListStepper(live) if isinstance(live, list) else VectorStepper(live)
-        self._observations, self._actions, self._next_seed = observations, actions, next_seed
+        self.envs, self._stepper = envs, stepper_for(envs, info_keys)
+        self._observations, self._actions = observations, actions
         self._last: Tape | None = None
         self._progress = np.zeros((len(envs), 3))
         self._all.add(self)
@@ -64,40 +53,65 @@ class Collector:
     @classmethod
     def take_over(cls, envs: Environments) -> None:
         """Call before resetting environments that a collector may have left in mid-episode."""
-        taken = {id(env.unwrapped) for env in envs.parts}
         for collector in list(cls._all):
-            if any(id(env.unwrapped) in taken for env in collector.envs.parts):
+            if collector.envs.overlap(envs):
                 collector.restart()
 
     def collect(
-        self,
-        steps: int,
-        gamma: float,
-        begin: Callable[[tuple[NDArray[Any], ...], NDArray[Any] | None], Acting],
+        self, steps: int, gamma: float, begin: Callable[[Tape], Acting], seed: int | None
     ) -> Collected:
-        """Call `restart` before asking for another number of steps."""
+        """`seed` is for a fresh collector. Restart it before asking for other `steps`."""
         # Whatever stops this rollout half way leaves the environments in an unknown state.
         tape, self._last = self._last, None
         if tape is None:
-            tape = Tape(self._observations, self._actions, steps, len(self.envs))
-            self.take_over(self.envs)
-            self._progress = np.zeros((len(self.envs), 3))
-            self._stepper.start(tape, self._next_seed())
+            assert seed is not None
+            tape = self._new_tape(steps)
+            self._stepper.start(tape, seed)
         else:
             tape.rewind()
-        acting = begin(tape.obs_by_step, tape.mask_by_step)
-        act, step = acting.step, self._stepper.stepping(tape)
-        t = 0
-        try:
-            for t in range(steps):
-                step(t, act(t))
-        except Exception:
-            tape.check(t)  # a bad value from an environment is the likelier cause
-            raise
-        tape.check(steps)
-        tape.complete_next_obs()
-
+        acting = begin(tape)
+        self._stepper.run(tape, acting)
         data, before = tape.transitions(acting.action, acting.log_prob), self._progress
-        episodes = follow(data, gamma, before)
+        episodes = follow(data, gamma, before, tape.final_info)
         self._progress, self._last = episodes.progress, tape
         return Collected(data, episodes, before)
+
+    def _new_tape(self, steps: int) -> Tape:
+        self.take_over(self.envs)
+        self._progress = np.zeros((len(self.envs), 3))
+        return Tape(self._observations, self._actions, steps, len(self.envs))
+
+    def state(self) -> dict[str, Any]:
+        """Where the environments stand, as copies. Raises NotRestorableError."""
+        if (tape := self._last) is None:
+            raise NotRestorableError("the last rollout was cut short")
+        masked = tape.masked and tape.mask is not None
+        return {
+            "obs": [table[tape.rows :].copy() for table in tape.obs],
+            "mask": tape.mask[tape.rows :].copy() if masked else None,  # type: ignore[index]
+            "progress": self._progress,
+            "envs": self._stepper.state(),
+        }
+
+    def restore(self, state: Mapping[str, Any], steps: int) -> None:
+        """Raises NotRestorableError, and is then fresh."""
+        tape = self._new_tape(steps)
+        try:
+            if np.shape(state["progress"]) != self._progress.shape:
+                raise NotRestorableError("the number of environments has changed")
+            for table, saved in zip(tape.obs, state["obs"], strict=True):
+                table[tape.rows :] = saved
+            if state["mask"] is not None and tape.mask is not None:
+                tape.mask[tape.rows :], tape.masked = state["mask"], True
+            self._stepper.restore(tape, state["envs"])
+        except (LookupError, TypeError, ValueError) as error:
+            raise NotRestorableError(f"the saved state doesn't fit ({error!r})") from None
+        self._progress, self._last = np.array(state["progress"], np.float64), tape
+
+
+def joined(parts: Sequence[Collected]) -> Collected:
+    """Rollouts of the same length, side by side."""
+    data, episodes, progress = zip(*parts, strict=True)
+    return Collected(
+        Transitions.side_by_side(data), Episodes.side_by_side(episodes), np.concatenate(progress)
+    )

@@ -1,6 +1,7 @@
 """From what a user names as a source to live environments."""
 
 import importlib
+import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -9,6 +10,7 @@ import gymnasium as gym
 from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
+from fastrl.envs.compiled import CompiledEnv, has_twin, is_library
 from fastrl.spaces.stored import interchangeable, within
 
 EnvSource: TypeAlias = str | Env[Any, Any] | VectorEnv | Callable[..., Env[Any, Any] | VectorEnv]
@@ -20,6 +22,7 @@ Source: TypeAlias = EnvSource | Spaces
 class Environments:
     live: list[Env[Any, Any]] | VectorEnv
     owned: bool  # made by fastrl, which therefore closes them
+    from_id: bool = False
 
     def __len__(self) -> int:
         return len(self.live) if isinstance(self.live, list) else self.live.num_envs
@@ -34,6 +37,14 @@ class Environments:
     @property
     def parts(self) -> list[Any]:
         return self.live if isinstance(self.live, list) else [self.live]
+
+    @property
+    def backend(self) -> str:
+        return "compiled" if isinstance(self.live, CompiledEnv) else "gymnasium"
+
+    def overlap(self, others: "Environments") -> bool:
+        mine, theirs = ({id(env.unwrapped) for env in each.parts} for each in (self, others))
+        return bool(mine & theirs)
 
     def close(self) -> None:
         for env in self.parts if self.owned else ():
@@ -54,8 +65,21 @@ def require_spaces(found: Spaces, wanted: Spaces, inferred_actions: bool = False
             )
 
 
-def open_environments(source: object, count: int, env_kwargs: Mapping[str, Any]) -> Environments:
+def runs_code(name: str) -> bool:
+    """Whether opening it imports or loads something, which no file's word is enough for."""
+    return ":" in name or is_library(name)
+
+
+def open_environments(
+    source: object, count: int, env_kwargs: Mapping[str, Any], backend: str = "gymnasium"
+) -> Environments:
     """`count` environments from an id or a factory; an Env or a VectorEnv brings its own number."""
+    source = os.fspath(source) if isinstance(source, os.PathLike) else source
+    twin = backend == "auto" and has_twin(source) and env_kwargs.keys() <= {"max_episode_steps"}
+    if isinstance(source, str) and (twin or backend == "compiled" or is_library(source)):
+        return Environments(CompiledEnv(source, count, **env_kwargs), owned=True)
+    if getattr(source, "is_async", False):
+        raise ValueError("an EnvPool must step all its environments at once: leave out batch_size")
     if isinstance(source, Env | VectorEnv):
         if env_kwargs:
             raise ValueError("env_kwargs go to an id or a factory, not to a finished environment")
@@ -77,7 +101,7 @@ def open_environments(source: object, count: int, env_kwargs: Mapping[str, Any])
             raise ValueError("the factory must make a new environment on each call")
         envs.append(env)
         require_spaces((env.observation_space, env.action_space), Environments(envs, True).spaces)
-    return Environments(envs, owned=True)
+    return Environments(envs, owned=True, from_id=isinstance(factory, _Registered))
 
 
 def _factory(name: str) -> Any:
@@ -89,13 +113,18 @@ def _factory(name: str) -> Any:
             raise ValueError(f"can't import the module of {name!r}: {error}") from None
         if env_id not in gym.registry and hasattr(module, env_id):
             return getattr(module, env_id)
+    return _Registered(name, env_id)
 
-    def make(**env_kwargs: Any) -> Env[Any, Any]:
+
+@dataclass
+class _Registered:
+    name: str
+    env_id: str
+
+    def __call__(self, **env_kwargs: Any) -> Env[Any, Any]:
         try:
-            return gym.make(env_id, **env_kwargs)
+            return gym.make(self.env_id, **env_kwargs)
         except gym.error.DependencyNotInstalled as error:
-            raise ImportError(f"{name} needs another package: {error}") from None
+            raise ImportError(f"{self.name} needs another package: {error}") from None
         except gym.error.Error as error:
-            raise ValueError(f"unknown environment {name!r}: {error}") from None
-
-    return make
+            raise ValueError(f"unknown environment {self.name!r}: {error}") from None

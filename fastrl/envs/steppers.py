@@ -1,15 +1,68 @@
-"""Stepping environments across episode boundaries."""
+"""Stepping each kind of environment through a rollout, and saving where it stands."""
 
-import warnings
-from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Env
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
+from fastrl._extension import core
+from fastrl.envs.compiled import CompiledEnv
+from fastrl.envs.env_state import (
+    EpisodeLog,
+    NotRestorableError,
+    load_own_state,
+    offers_state,
+    own_state,
+)
+from fastrl.envs.sources import Environments
 from fastrl.envs.tape import Tape
+from fastrl.envs.vector_steps import VectorSteps, wanted_info
+
+_NO_STATE = "the environment has no state_dict and load_state_dict"
+
+
+class Acting(Protocol):
+    """A policy that is bound to a tape."""
+
+    action: NDArray[Any]  # [T, N, ...]
+    log_prob: NDArray[Any]
+
+    def step(self, t: int) -> NDArray[Any]:
+        """Draws step t's actions, and returns them as the environments take them."""
+
+    def natively(self) -> tuple[core.Stepwise, NDArray[Any]] | None:
+        """What the core can step with no Python, and where that writes those actions."""
+
+
+class Stepper(Protocol):
+    def start(self, tape: Tape, seed: int) -> None: ...
+    def run(self, tape: Tape, acting: Acting) -> None: ...
+    def state(self) -> Any: ...
+    def restore(self, tape: Tape, state: Any) -> None:
+        """The tape's last observations are the saved ones. Both raise NotRestorableError."""
+
+
+def stepper_for(envs: Environments, info_keys: Sequence[str]) -> Stepper:
+    if isinstance(envs.live, list):
+        return ListStepper(envs.live, info_keys, envs.from_id)
+    if type(envs.live) is CompiledEnv and not info_keys:
+        return CompiledStepper(envs.live)
+    return VectorStepper(envs.live, info_keys)
+
+
+def _run(tape: Tape, acting: Acting, step: Callable[[int, NDArray[Any]], None]) -> None:
+    act, t = acting.step, 0
+    try:
+        for t in range(tape.steps):
+            step(t, act(t))
+    except Exception:
+        tape.check(t)  # a bad value from an environment is the likelier cause
+        raise
+    tape.check(tape.steps)
+    tape.complete_next_obs()
 
 
 class ListStepper:
@@ -18,24 +71,26 @@ class ListStepper:
     gymnasium's SyncVectorEnv would cost more than a classic-control step itself.
     """
 
-    def __init__(self, envs: list[Env[Any, Any]]) -> None:
-        self._envs = envs
+    def __init__(self, envs: list[Env[Any, Any]], info_keys: Sequence[str], from_id: bool) -> None:
+        self._envs, self._info_keys = envs, info_keys
+        self._replays = from_id and not offers_state(envs[0])
+        self._log: EpisodeLog | None = None
 
     def start(self, tape: Tape, seed: int) -> None:
+        self._log = EpisodeLog(len(self._envs), seed) if self._replays else None
         for row, env in enumerate(self._envs):
             obs, info = env.reset(seed=seed + row)
             tape.write_obs(row, obs)
             if "action_mask" in info:
                 tape.write_mask(row, info["action_mask"])
 
-    def stepping(self, tape: Tape) -> Callable[[int, NDArray[Any]], None]:
-        """A function that takes one step of every environment. Nearly all its time is theirs."""
+    def run(self, tape: Tape, acting: Acting) -> None:
         envs, count = self._envs, len(self._envs)
         table, rewards = tape.obs[0], tape.reward
         shape = None if tape.observations.nested else table.shape[1:]
-        dtype, as_ints = table.dtype, bool(tape.actions.choices) and not tape.actions.shape
+        dtype, as_ints = table.dtype, _takes_ints(tape)
 
-        def step(t: int, actions: NDArray[Any]) -> None:
+        def step(t: int, actions: NDArray[Any]) -> None:  # nearly all its time is the environments'
             row = t * count
             for i, env in enumerate(envs):
                 action = actions.item(i) if as_ints else actions[i, ...]
@@ -47,7 +102,7 @@ class ListStepper:
                 if terminated or truncated:
                     tape.terminated[row], tape.truncated[row] = bool(terminated), bool(truncated)
                     tape.write_final_obs(row, obs)
-                    obs, info = env.reset()
+                    obs, info = self._next_episode(tape, t, i, info)
                 if type(obs) is np.ndarray and obs.shape == shape and obs.dtype is dtype:
                     table[row + count] = obs
                 else:
@@ -56,81 +111,71 @@ class ListStepper:
                     tape.write_mask(row + count, info["action_mask"])
                 row += 1
 
-        return step
+        _run(tape, acting, step)
+        if self._log:
+            self._log.add(acting.action, tape.by_step(rewards))
+
+    def _next_episode(self, tape: Tape, t: int, i: int, info: Any) -> tuple[Any, Any]:
+        env, log = self._envs[i], self._log
+        if self._info_keys:
+            tape.final_info.append(wanted_info(info, self._info_keys))
+        if log:
+            log.began[i] = log.steps + t + 1, env.unwrapped.np_random.bit_generator.state
+        return env.reset()
+
+    def state(self) -> Any:
+        if self._log:
+            return {"replay": self._log.state()}
+        if not offers_state(self._envs[0]):
+            raise NotRestorableError(_NO_STATE)
+        return {"own": list(map(own_state, self._envs))}
+
+    def restore(self, tape: Tape, state: Mapping[str, Any]) -> None:
+        if "own" in state:
+            for env, own in zip(self._envs, state["own"], strict=True):
+                load_own_state(env, own)
+            return
+        if "replay" not in state or offers_state(self._envs[0]):
+            raise NotRestorableError("the saved state is that of another kind of environment")
+
+        def to_env(actions: NDArray[Any]) -> Any:
+            mapped = tape.actions.to_env(np.ascontiguousarray(actions))
+            return (
+                mapped.tolist()
+                if _takes_ints(tape)
+                else [mapped[k, ...] for k in range(len(mapped))]
+            )
+
+        self._log = EpisodeLog(len(self._envs), 0)
+        for i, obs in enumerate(self._log.replay(self._envs, state["replay"], to_env)):
+            parts = zip(tape.obs, tape.observations.conform("obs", obs), strict=True)
+            if not all(np.array_equal(table[tape.rows + i], part) for table, part in parts):
+                raise NotRestorableError("replaying an episode gave another observation")
 
 
-class VectorStep(NamedTuple):
-    obs: Any  # to act on next
-    reward: NDArray[Any]
-    terminated: NDArray[np.bool_]
-    truncated: NDArray[np.bool_]
-    valid: NDArray[np.bool_]
-    final_obs: dict[int, Any]  # by environment, where it differs from `obs`
-    masks: dict[int, Any]  # by environment, for `obs`
+def _takes_ints(tape: Tape) -> bool:
+    return bool(tape.actions.choices) and not tape.actions.shape
 
 
 class VectorStepper:
-    """A VectorEnv, in any of its three autoreset modes."""
-
-    def __init__(self, env: VectorEnv) -> None:
-        self._env = env
-        # Before gymnasium 1.4, vector environments of one class shared their metadata.
-        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
-        if mode is None:
-            message = f"{env} doesn't declare metadata['autoreset_mode']; taking it as next-step"
-            warnings.warn(message, stacklevel=2)
-        self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
-        self._resetting = np.zeros(env.num_envs, np.bool_)
-
-    def reset(self, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, dict[int, Any]]:
-        obs, info = self._env.reset(seed=seed, options=options)
-        self._resetting = np.zeros_like(self._resetting)
-        return obs, dict(_entries(info, "action_mask", ~self._resetting))
-
-    def step(self, actions: NDArray[Any]) -> VectorStep:
-        obs, reward, terminated, truncated, info = self._env.step(actions)
-        reward = self._one_each("reward", reward, np.float64)
-        valid = ~self._resetting
-        terminated = self._one_each("terminated", terminated, np.bool_) & valid
-        truncated = self._one_each("truncated", truncated, np.bool_) & valid
-        ended = terminated | truncated
-        final_obs = {}
-        masks = dict(
-            _entries(info, "action_mask", ~ended | (self._mode is AutoresetMode.SAME_STEP))
-        )
-        if self._mode is AutoresetMode.NEXT_STEP:
-            self._resetting = ended
-        elif ended.any() and self._mode is AutoresetMode.SAME_STEP:
-            final_obs = dict(_entries(info, "final_obs", ended))
-            if len(final_obs) < ended.sum():
-                raise ValueError("an episode ended in same-step mode, but info has no 'final_obs'")
-        elif ended.any():
-            final_obs = {i: pick(obs, i) for i in np.flatnonzero(ended).tolist()}
-            obs, info = self._env.reset(options={"reset_mask": ended.copy()})
-            masks.update(_entries(info, "action_mask", ended))
-        return VectorStep(obs, reward, terminated, truncated, valid, final_obs, masks)
-
-    def _one_each(self, name: str, values: Any, dtype: type) -> NDArray[Any]:
-        array: NDArray[Any] = np.array(values, dtype)
-        if array.shape != self._resetting.shape:
-            count = len(self._resetting)
-            raise ValueError(f"{name} must have shape [{count}], got {list(array.shape)}")
-        return array
+    def __init__(self, env: VectorEnv, info_keys: Sequence[str]) -> None:
+        self._steps = VectorSteps(env, info_keys)
 
     def start(self, tape: Tape, seed: int) -> None:
-        self._write_state(tape, 0, *self.reset(seed))
+        self._write_state(tape, 0, *self._steps.reset(seed))
 
-    def stepping(self, tape: Tape) -> Callable[[int, NDArray[Any]], None]:
+    def run(self, tape: Tape, acting: Acting) -> None:
         def step(t: int, actions: NDArray[Any]) -> None:
-            result = self.step(actions)
+            result = self._steps.step(actions)
             rows = slice(t * tape.envs, (t + 1) * tape.envs)
             tape.reward[rows], tape.valid[rows] = result.reward, result.valid
             tape.terminated[rows], tape.truncated[rows] = result.terminated, result.truncated
             for i, obs in result.final_obs.items():
                 tape.write_final_obs(rows.start + i, obs)
+            tape.final_info += result.final_info.values()
             self._write_state(tape, rows.stop, result.obs, result.masks)
 
-        return step
+        _run(tape, acting, step)
 
     @staticmethod
     def _write_state(tape: Tape, row: int, obs: Any, masks: dict[int, Any]) -> None:
@@ -138,21 +183,42 @@ class VectorStepper:
         for i, mask in masks.items():
             tape.write_mask(row + i, mask)
 
+    def state(self) -> Any:
+        if not offers_state(self._steps.env):
+            raise NotRestorableError(_NO_STATE)
+        return {"vector": own_state(self._steps.env), "resetting": self._steps.resetting.copy()}
 
-def pick(batch: Any, i: int) -> Any:
-    """A copy of one environment's part of a batch."""
-    if isinstance(batch, dict):
-        return {key: pick(part, i) for key, part in batch.items()}
-    if isinstance(batch, tuple):
-        return tuple(pick(part, i) for part in batch)
-    item = batch[i]
-    return item.copy() if isinstance(item, np.ndarray) else item
+    def restore(self, tape: Tape, state: Mapping[str, Any]) -> None:
+        load_own_state(self._steps.env, state["vector"])
+        self._steps.resetting[:] = state["resetting"]
 
 
-def _entries(info: Any, key: str, wanted: NDArray[np.bool_]) -> Iterator[tuple[int, Any]]:
-    """From a dict of batches, or a list of dicts, for the wanted environments that have `key`."""
-    if isinstance(info, list | tuple):
-        yield from ((i, own[key]) for i, own in enumerate(info) if wanted[i] and key in own)
-    elif key in info:
-        for i in np.flatnonzero(wanted & info.get("_" + key, True)).tolist():
-            yield i, pick(info[key], i)
+class CompiledStepper:
+    """The core writes the tape, and checks what it writes."""
+
+    def __init__(self, env: CompiledEnv) -> None:
+        self._env = env
+        self._bound: tuple[Tape, core.Roller] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"_env": self._env, "_bound": None}
+
+    def start(self, tape: Tape, seed: int) -> None:
+        tape.obs[0][: tape.envs] = self._env.reset(seed=seed)[0]
+
+    def run(self, tape: Tape, acting: Acting) -> None:
+        if self._bound is None or self._bound[0] is not tape:
+            tables = (tape.obs[0], tape.next_obs[0], tape.reward, tape.terminated, tape.truncated)
+            self._bound = tape, core.Roller(self._env._core, *tables)
+        roller = self._bound[1]
+        if native := acting.natively():
+            roller.run(*native)
+        else:
+            for t in range(tape.steps):
+                roller.step(t, acting.step(t))
+
+    def state(self) -> Any:
+        return {"compiled": self._env.state_dict()}
+
+    def restore(self, tape: Tape, state: Mapping[str, Any]) -> None:
+        self._env.load_state_dict(state["compiled"])

@@ -31,6 +31,7 @@ class Tape:
         self.mask = np.ones((rows + envs, actions.features), np.bool_) if actions.choices else None
         self.masked = False
         self.final_rows: list[int] = []
+        self.final_info: list[list[float]] = []
         self._make_views()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -54,6 +55,7 @@ class Tape:
         self.terminated.fill(False)
         self.truncated.fill(False)
         self.final_rows.clear()
+        self.final_info = []
 
     def write_obs(self, row: int, obs: Any) -> None:
         for table, part in zip(self.obs, self._conform("obs", row, obs), strict=True):

@@ -1,5 +1,6 @@
 """A rollout after checking: contiguous tables of known shape and dtype, with sound values."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -34,6 +35,26 @@ class Transitions(NamedTuple):
         steps, envs = self.valid.shape
         return int(steps * envs) if self.rows is None else len(self.rows)
 
+    @classmethod
+    def side_by_side(cls, parts: Sequence["Transitions"]) -> "Transitions":
+        """As one rollout of all their environments."""
+        if like := [part.action_mask for part in parts if part.action_mask is not None]:
+            choices = like[0].shape[-1]
+            parts = [
+                part._replace(action_mask=np.ones((*part.valid.shape, choices), np.bool_))
+                if part.action_mask is None
+                else part
+                for part in parts
+            ]
+
+        def join(tables: Sequence[Any]) -> Any:
+            if isinstance(tables[0], tuple):
+                return tuple(map(join, zip(*tables, strict=True)))
+            return None if tables[0] is None else np.concatenate(tables, 1)
+
+        whole = cls(*join([part._replace(rows=None) for part in parts]))
+        return whole._replace(rows=valid_rows(whole.valid))
+
     def on(self, device: torch.device, copy: bool = False) -> "Transitions":
         def moved(table: Any) -> Any:
             if isinstance(table, tuple):
@@ -47,13 +68,11 @@ class Transitions(NamedTuple):
         flat = table.reshape(-1, *table.shape[2:])
         return flat if self.rows is None else flat[self.rows]
 
-    def rollout(
-        self, layout: ObservationLayout, device: torch.device, progress: NDArray[np.float64]
-    ) -> Rollout:
+    def rollout(self, layout: ObservationLayout, device: torch.device, **private: Any) -> Rollout:
         """A copy, for the user."""
         obs, next_obs, action, reward, *rest, _ = self.on(device, copy=True)
         obs, next_obs = layout.join(obs), layout.join(next_obs)
-        return Rollout(obs, action, reward, next_obs, *rest, _progress=progress)  # type: ignore[arg-type]
+        return Rollout(obs, action, reward, next_obs, *rest, **private)  # type: ignore[arg-type]
 
 
 def valid_rows(valid: NDArray[np.bool_]) -> NDArray[np.int64] | None:

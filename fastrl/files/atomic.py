@@ -1,6 +1,7 @@
 """Replacing a file in one step, so that a crash or a full disk leaves the old one whole."""
 
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,3 +33,12 @@ def _sync(path: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def remove_drafts(folder: Path) -> None:
+    """Those that a killed process left behind. No other process may be writing there."""
+    for path in folder.iterdir():
+        if re.fullmatch(
+            r"\..+\.[0-9a-f]{8}\.tmp|\.tmp[0-9A-Za-z]{6}", path.name
+        ):  # ours, safetensors'
+            path.unlink()

@@ -4,11 +4,14 @@ import hashlib
 import json
 import math
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+import safetensors.torch
 import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
@@ -18,6 +21,16 @@ from fastrl._extension import __version__
 from fastrl.files.atomic import replacing
 
 FORMAT_VERSION = 1
+
+_MISREADINGS = (
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    RuntimeError,
+    AssertionError,
+)
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -63,12 +76,29 @@ def read_state(path: PathLike, kind: str, *, mapped: bool = False) -> dict[str, 
         return dict(_unpack(header["state"], tensors))
 
 
+def to_bytes(state: Any) -> bytes:
+    """The same trees, for a message between processes."""
+    tensors: dict[str, Tensor] = {}
+    text = json.dumps(_pack(state, "state", tensors, set()))
+    return text.encode() + b"\0" + safetensors.torch.save(tensors)
+
+
+def from_bytes(message: bytes) -> Any:
+    text, _, rest = message.partition(b"\0")
+    return _unpack(json.loads(text), safetensors.torch.load(rest))
+
+
+def storable(state: Any) -> None:
+    """Raises a TypeError that names any part which a file can't hold."""
+    _pack(state, "", {}, set())
+
+
 @contextmanager
 def reading(path: PathLike) -> Iterator[None]:
     """Blames the file for whatever goes wrong while its contents are interpreted."""
     try:
         yield
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RuntimeError) as e:
+    except _MISREADINGS as e:
         detail = f"{e} is missing" if isinstance(e, KeyError) else " ".join(str(e).split())
         raise ValueError(f"{path} is damaged: {detail}") from None
 
@@ -96,10 +126,16 @@ def _pack(value: Any, name: str, tensors: dict[str, Tensor], storages: set[int])
         tensors[name] = tensor.clone() if storage in storages else tensor  # safetensors won't share
         storages.add(storage)
         return {"$tensor": name}
+    if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
+        array = np.array(value, value.dtype.newbyteorder("="), order="C")
+        kind = "$array" if isinstance(value, np.ndarray) else "$scalar"
+        return {kind: _pack(torch.from_numpy(array), name, tensors, storages)}
+    if isinstance(value, deque):
+        return {"$deque": _pack(list(value), name, tensors, storages), "most": value.maxlen}
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
             return {key: inner(key, item) for key, item in value.items()}
-        return {"$items": [[key, inner(key, item)] for key, item in value.items()]}
+        return {"$items": [[inner(key, key), inner(key, item)] for key, item in value.items()]}
     if isinstance(value, list | tuple):
         items = [inner(*pair) for pair in enumerate(value)]
         return items if isinstance(value, list) else {"$tuple": items}
@@ -117,8 +153,14 @@ def _unpack(value: Any, tensors: Mapping[str, Tensor]) -> Any:
         return value
     if "$tensor" in value:
         return tensors[value["$tensor"]]
+    if "$array" in value:
+        return _unpack(value["$array"], tensors).numpy()
+    if "$scalar" in value:
+        return _unpack(value["$scalar"], tensors).numpy()[()]
+    if "$deque" in value:
+        return deque(_unpack(value["$deque"], tensors), value["most"])
     if "$items" in value:
-        return {key: _unpack(item, tensors) for key, item in value["$items"]}
+        return {_unpack(key, tensors): _unpack(x, tensors) for key, x in value["$items"]}
     if "$tuple" in value:
         return tuple(_unpack(value["$tuple"], tensors))
     if "$float" in value:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from fastrl.nets.budget import spend
 from fastrl.spaces.leaves import image_shape
 from fastrl.spaces.observations import ObservationLayout
 
@@ -32,6 +33,7 @@ def body(
 
 
 def linear(inputs: int, outputs: int, gain: float, random: np.random.Generator) -> nn.Module:
+    spend(inputs * outputs)
     return _orthogonal(nn.Linear(inputs, outputs, dtype=torch.float32), gain, random)
 
 

@@ -124,10 +124,10 @@ def kl(old: td.Distribution, new: td.Distribution, action: Tensor) -> Tensor:
         return log_ratio.expm1() - log_ratio
 
 
-def mode(distribution: td.Distribution) -> Tensor:
-    """The action of deterministic acting."""
+def mode(distribution: td.Distribution, checked: bool = True) -> Tensor:
+    """The action of deterministic acting. Unless `checked`, it reads no value."""
     if type(distribution) is td.Independent:
-        return mode(distribution.base_dist)
+        return mode(distribution.base_dist, checked)
     if isinstance(distribution, td.Bernoulli):
         return (distribution.logits > 0).float()
     for name in ("mode", "mean"):
@@ -135,10 +135,10 @@ def mode(distribution: td.Distribution) -> Tensor:
             value: Tensor = getattr(distribution, name)
         except NotImplementedError:
             continue
-        if value.isfinite().all():
+        if not checked or value.isfinite().all():
             return value
     if isinstance(distribution, td.TransformedDistribution):
-        value = mode(distribution.base_dist)
+        value = mode(distribution.base_dist, checked)
         for transform in distribution.transforms:
             value = transform(value)
         return value

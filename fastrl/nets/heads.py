@@ -38,6 +38,10 @@ class Head(nn.Module):
         """From [rows, components] noise: normal for a Gaussian, and otherwise uniform."""
         raise NotImplementedError
 
+    def best(self, output: Tensor, action_mask: Tensor | None) -> Tensor:
+        """The mode, with no distribution made, as an export needs it."""
+        raise NotImplementedError
+
 
 class CategoricalHead(Head):
     def __init__(self, actions: ActionLayout) -> None:
@@ -65,6 +69,10 @@ class CategoricalHead(Head):
             choices.append(reached.cumsum(-1).argmax(-1))
         return choices[0] if self._single else torch.stack(choices, dim=-1)
 
+    def best(self, output: Tensor, action_mask: Tensor | None) -> Tensor:
+        parts = masked(output, action_mask).split(self._choices, dim=-1)
+        return torch.stack([part.argmax(-1) for part in parts], dim=-1)
+
 
 class BernoulliHead(Head):
     def __init__(self, actions: ActionLayout) -> None:
@@ -79,6 +87,9 @@ class BernoulliHead(Head):
 
     def draw(self, distribution: MultiBernoulli, noise: Tensor) -> Tensor:
         return (noise < distribution.base_dist.logits.sigmoid()).float()
+
+    def best(self, output: Tensor, action_mask: Tensor | None) -> Tensor:
+        return output > 0
 
 
 class GaussianHead(Head):
@@ -106,6 +117,9 @@ class GaussianHead(Head):
 
     def draw(self, distribution: Gaussian, noise: Tensor) -> Tensor:
         return distribution.base_dist.loc + distribution.base_dist.scale * noise
+
+    def best(self, output: Tensor, action_mask: Tensor | None) -> Tensor:
+        return output if self.log_std is not None else output.chunk(2, dim=-1)[0]
 
 
 def masked(logits: Tensor, action_mask: Tensor | None) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
@@ -49,10 +50,16 @@ class ObservationNormalizer(nn.Module):
         """From one [rows, ...] tensor a leaf."""
         columns, first = [], 0
         for leaf, part in zip(self._layout.leaves, parts, strict=True):
-            x = part.reshape(len(part), leaf.size)
+            x = part.reshape(-1, leaf.size)
             if leaf.kind == "one_hot":
                 values = zip(x.long().unbind(1), leaf.start, leaf.choices, strict=True)
-                x = torch.cat([nn.functional.one_hot(v - low, n) for v, low, n in values], 1)
+                x = torch.cat(
+                    [
+                        v[:, None] == torch.arange(low, low + n, device=v.device)
+                        for v, low, n in values
+                    ],
+                    1,
+                )
             elif leaf.kind == "image":
                 x = x.float() / 255
             elif leaf.kind == "continuous" and self._tracked:
@@ -61,7 +68,7 @@ class ObservationNormalizer(nn.Module):
                 x = x if self._clip is None else x.clamp(-self._clip, self._clip)
             columns.append(x.float())
         features = columns[0] if len(columns) == 1 else torch.cat(columns, 1)
-        return features.reshape(len(features), *self._layout.feature_shape)
+        return features.reshape(-1, *self._layout.feature_shape)
 
     def _describe(self) -> core.Encoder:
         leaves = [
@@ -70,6 +77,14 @@ class ObservationNormalizer(nn.Module):
         ]
         mean, variance = (self.mean, self.variance) if self._tracked else (None, None)
         return core.Encoder(leaves, mean, variance, self._clip or math.inf)
+
+    def _clipped_share(self, parts: Sequence[NDArray[Any]], valid: NDArray[Any]) -> float:
+        """Of the valid rows, those with any number beyond the clip."""
+        if not self._tracked or self._clip is None:
+            return 0.0
+        table = np.hstack([parts[k][valid].reshape(valid.sum(), -1) for k in self._tracked])
+        limit = self._clip * (self.variance + _EPSILON).sqrt().cpu().numpy()
+        return float((abs(table - self.mean.cpu().numpy()) > limit).any(1).mean())
 
     def _wants_priming(self) -> bool:
         return bool(self._tracked) and not self.frozen and self.count.item() == 0

@@ -1,23 +1,17 @@
 """The progress bar of `learn`."""
 
+import math
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Protocol
+from typing import Any
 
 _REFRESH_SECONDS = 0.1
 _RECENT_EPISODES = 20
-
-
-class Step(Protocol):
-    @property
-    def steps(self) -> int: ...
-    @property
-    def episodes(self) -> int: ...
-    @property
-    def episode_return(self) -> float: ...
+_SHOWN_ONLINE = (("eval_return", "eval"),)
+_SHOWN_OFFLINE = (("mean_q", "Q"), ("action_error", "action error"), *_SHOWN_ONLINE)
 
 
 def interactive() -> bool:
@@ -42,12 +36,16 @@ class ProgressBar:
         self._task = self.display.add_task(title, total=max(last - first, 1), status="")
         self._first = self._steps = first
         self._recent: deque[tuple[int, float]] = deque(maxlen=_RECENT_EPISODES)
+        self._latest: dict[str, float] = {}
         self._started = self._shown = time.perf_counter()
 
-    def advance(self, step: Step) -> None:
-        self._steps = step.steps
-        if step.episodes:
-            self._recent.append((step.episodes, step.episode_return))
+    def advance(self, stats: Mapping[str, Any]) -> None:
+        self._steps = stats["steps"]
+        if stats.get("episodes"):
+            self._recent.append((stats["episodes"], stats["episode_return"]))
+        for name, label in _SHOWN_ONLINE if "episodes" in stats else _SHOWN_OFFLINE:
+            if not math.isnan(value := stats.get(name, math.nan)):
+                self._latest[label] = value
         if time.perf_counter() - self._shown >= _REFRESH_SECONDS:
             self.refresh()
 
@@ -61,6 +59,7 @@ class ProgressBar:
                 episodes, total = episodes + count, total + count * mean
         if episodes:
             status += f"  return {total / episodes:,.1f}"
+        status += "".join(f"  {label} {value:.4g}" for label, value in self._latest.items())
         self.display.update(self._task, completed=done, status=status, refresh=True)
 
 

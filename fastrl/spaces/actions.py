@@ -10,7 +10,7 @@ from fastrl._extension import core
 from fastrl.spaces.leaves import Leaf, as_array
 
 # Bounds beyond this stand for "no bound", as ± the largest float32 does in many environments.
-_UNBOUNDED = 1e30
+UNBOUNDED = 1e30
 
 
 class ActionLayout(Leaf):
@@ -27,7 +27,8 @@ class ActionLayout(Leaf):
         self.squashed = isinstance(space, spaces.Box) and action_bound == "tanh"
         if isinstance(space, spaces.Box):
             self.family = "gaussian"
-            self.map = _action_map(space, scale_actions, action_bound)
+            self.affine = _affine(space, scale_actions, action_bound)
+            self.map = core.ActionMap(self.squashed, *(x.tolist() for x in self.affine))
         else:
             self.family = "categorical" if self.choices else "bernoulli"
         self.store_as(np.dtype(np.float32 if self.map else np.int64))
@@ -44,6 +45,12 @@ class ActionLayout(Leaf):
             mapped = np.rint(mapped)
         return mapped.astype(self.env_dtype, copy=not self.map)
 
+    def to_env(self, drawn: NDArray[Any]) -> NDArray[Any]:
+        mapped = self.room_for_mapped(drawn)
+        if self.map:
+            self.map.apply(drawn, mapped)
+        return self.for_env(mapped)
+
     def conform_mask(self, mask: Any, batch: tuple[int, ...] = ()) -> NDArray[np.bool_]:
         """As [*batch, choices] flags, with a MultiDiscrete's components side by side."""
         if not self.choices:
@@ -58,6 +65,15 @@ class ActionLayout(Leaf):
         flags = np.ascontiguousarray(array, np.bool_)
         if array.dtype != np.bool_ and (flags != array).any():
             raise ValueError("action_mask must hold only booleans, or 0 and 1")
+        return flags
+
+    def sound_mask(self, mask: Any, batch: tuple[int, ...]) -> NDArray[np.bool_]:
+        """As [rows, choices] flags that leave every row a choice."""
+        flags = self.conform_mask(mask, batch).reshape(-1, self.features)
+        if (empty := self.leaves_no_choice(flags)).any():
+            raise ValueError(
+                "action_mask allows no action" + f" in row {empty.argmax()}" * bool(batch)
+            )
         return flags
 
     def leaves_no_choice(self, mask: NDArray[np.bool_]) -> Any:
@@ -77,13 +93,14 @@ def side_by_side(mask: Any) -> Any:
     return mask
 
 
-def _action_map(space: spaces.Box, scale: bool, bound: str | None) -> core.ActionMap:
+def _affine(space: spaces.Box, scale: bool, bound: str | None) -> tuple[NDArray[Any], ...]:
+    """The centre, the half range and the bounds of csrc/engine/action_map.h."""
     low, high = (np.ravel(side).astype(np.float64) for side in (space.low, space.high))
-    bounded = (low > -_UNBOUNDED) & (high < _UNBOUNDED)
+    bounded = (low > -UNBOUNDED) & (high < UNBOUNDED)
     if bound == "tanh" and not bounded.all():
         raise ValueError(f'action_bound="tanh" needs finite bounds, which {space!r} lacks')
     start, stop = np.where(bounded & scale, low, -1), np.where(bounded & scale, high, 1)
     if bound is None:
         low, high = np.full_like(low, -np.inf), np.full_like(high, np.inf)
     center, half_range = (start + stop) / 2, (stop - start) / 2
-    return core.ActionMap(bound == "tanh", *(x.tolist() for x in (center, half_range, low, high)))
+    return center, half_range, low, high

@@ -1,0 +1,20 @@
+#pragma once
+
+#include "core/index.h"
+#include "core/interrupt.h"
+
+namespace fastrl {
+
+// What acts in a rollout, on tables that it was bound to. It needs no GIL.
+struct Stepwise {
+  Stepwise() = default;
+  Stepwise(const Stepwise&) = delete;
+  Stepwise& operator=(const Stepwise&) = delete;
+  virtual ~Stepwise() = default;
+
+  virtual void act(Index step, Interrupt& interrupt) = 0;
+
+  Index steps = 0;
+};
+
+}  // namespace fastrl

@@ -1,0 +1,165 @@
+"""The loop of algorithms that learn from a replay buffer of their own steps."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import numpy as np
+from gymnasium import spaces
+
+from fastrl.agent.base import StatsT
+from fastrl.agent.online import OnlineAgent
+from fastrl.agent.replay_agent import ReplayAgent
+from fastrl.agent.replay_config import OffPolicyConfig
+from fastrl.agent.stats import OnlineStats
+from fastrl.buffers.replay import ReplayBuffer
+from fastrl.data.dataset import Dataset
+from fastrl.data.from_replay import dataset_of
+from fastrl.engine.method import Exploration
+from fastrl.envs.collector import Collector
+from fastrl.envs.sources import require_spaces
+from fastrl.spaces.actions import ActionLayout
+from fastrl.spaces.stored import within
+
+ConfigT = TypeVar("ConfigT", bound=OffPolicyConfig)
+
+_OF_THE_BUFFER = ("n_envs", "n_step", "gamma", "priority_alpha")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OffPolicyStats(OnlineStats):
+    """Losses are means over the iteration's updates.
+
+    Attributes:
+        updates: so far.
+        mean_q: of the sampled actions, in the environment's reward.
+    """
+
+    updates: int
+    critic_loss: float
+    mean_q: float
+
+
+class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT]):
+    """After each step of its environments, it stores that step and updates."""
+
+    _replay: ReplayBuffer | None = None
+    _updates = _ticks = 0  # the second counts steps of all environments at once
+
+    def _build(self, networks: dict[str, Any], options: Mapping[str, Any]) -> None:
+        super()._build(networks, options)
+        space, actions = self.action_space, self._model.actions
+        if isinstance(space, spaces.Box) and not (actions.bounded and space.low.dtype.kind == "f"):
+            raise ValueError(
+                f"{type(self).__name__} needs real actions with finite bounds, got {space!r}"
+            )
+        self._model.explores = True
+        self._layout = ActionLayout(space, scale_actions=False)
+
+    @property
+    def replay(self) -> ReplayBuffer:
+        """It holds raw observations, and the actions that the environment got."""
+        if self._replay is None:
+            space, config = self.action_space, self._config
+            if isinstance(space, spaces.Box):
+                space = spaces.Box(*(x.astype(np.float32) for x in (space.low, space.high)))
+            elif isinstance(space, spaces.Discrete):
+                space = spaces.Discrete(space.n, start=space.start)
+            settings = {name: getattr(config, name) for name in _OF_THE_BUFFER}
+            self._replay = ReplayBuffer(
+                config.capacity, self.observation_space, space, **settings, seed=self._seed
+            )
+        return self._replay
+
+    def add_dataset(self, data: Dataset) -> None:
+        """Adds its transitions to the replay buffer. They count towards the warm-up."""
+        if not isinstance(data, Dataset):
+            raise TypeError(f"expected a Dataset, got {type(data).__name__}")
+        if not within(data.action_space, self.action_space):
+            raise ValueError(
+                f"the dataset's actions, {data.action_space!r}, aren't among the agent's"
+            )
+        require_spaces((data.observation_space, self.action_space), self._link.spaces)
+        data._add_to(self.replay, np.arange(len(data)))
+        self.normalizer._absorb(data._rows.obs, None)
+
+    def to_dataset(self) -> Dataset:
+        """A copy of the replay buffer. An episode that is still open counts as truncated."""
+        return dataset_of(self.replay, self.action_space)
+
+    def value(self, obs: Any, action: Any = None) -> Any:
+        """Q of raw observations and actions, in the environment's reward. None is `act`'s."""
+        return self._q(obs, action)
+
+    def _randomness(self, steps: Any) -> Any:
+        """The chance of a uniformly random action after so many transitions, past the warm-up."""
+        return 0.0
+
+    def _begin_learning(self, last_step: int) -> None:
+        self._link.environments(self._config)
+        if self._replay is None and self._steps:
+            warnings.warn("the checkpoint held no replay buffer, so it begins empty", stacklevel=4)
+        self._optimizers.begin_learning(last_step)
+
+    def _exploration(self) -> Exploration:
+        config, random, layout = self._config, self._streams.acting, self._layout
+        t, shape = np.arange(config.rollout_steps), (config.rollout_steps, config.n_envs)
+        stored, steps = (x + t * config.n_envs for x in (self.replay._core.state()[0], self._steps))
+        chance = np.where(
+            np.maximum(stored, steps) < config.warmup_steps, 1, self._randomness(steps)
+        )
+        if isinstance(space := self.action_space, spaces.Box):
+            action = random.uniform(space.low, space.high, (*shape, *space.shape)).astype(
+                np.float32
+            )
+        else:
+            action = random.integers(layout.choices[0], size=shape) + layout.start[0]
+        due = (stored + config.n_envs >= config.warmup_steps) & (
+            (self._ticks + t + 1) % config.update_every == 0
+        )
+        forced = random.random(shape) < chance[:, None]
+        return Exploration(
+            action, forced, due * np.int64(config.gradient_steps), self._updates, self._ticks
+        )
+
+    def _iterate(self) -> StatsT | None:
+        config, link = self._config, self._link
+        collector = link.collecting(
+            lambda: Collector(
+                link.environments(config), self._model.observations, self._layout, config.info_keys
+            ),
+            config.rollout_steps,
+        )
+        seed = self._streams.env_seed() if collector.fresh else None
+        stats: dict[str, Any] = {"lr": self._optimizers.follow_schedules(self._steps)}
+        plan = self._exploration()
+        with self._updating(self.replay, stats) as updates:
+            begin = partial(updates.exploring, plan)
+            data, episodes, _ = collector.collect(config.rollout_steps, config.gamma, begin, seed)
+            if data.action_mask is not None:
+                raise ValueError(f"{type(self).__name__} can't learn under action masks; PPO can")
+            updates.finish_exploring()
+        self._updates += int(plan.due.sum())
+        self._ticks += config.rollout_steps
+        if not data.size:
+            return None
+        return self._stats({**stats, **self._count(data, episodes, True), "updates": self._updates})
+
+    def _experience(self) -> dict[str, Any]:
+        kept = {} if self._replay is None else {"replay": self._replay._state()}
+        return {"updates": self._updates, "ticks": self._ticks, **kept}
+
+    def _restore_experience(self, state: Mapping[str, Any]) -> None:
+        self._updates, self._ticks = int(state.get("updates", 0)), int(state.get("ticks", 0))
+        if "replay" not in state:
+            return
+        saved, config = ReplayBuffer._from_state(state["replay"]), self._config
+        if saved.capacity == config.capacity and all(
+            saved._settings[x] == getattr(config, x) for x in _OF_THE_BUFFER
+        ):
+            self._replay = saved
+        elif len(saved):  # the rows move into a buffer with the new settings
+            data = dataset_of(saved, self.action_space)
+            data._add_to(self.replay, np.arange(len(data)))

@@ -1,0 +1,125 @@
+"""The loop of algorithms that learn from a dataset."""
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+
+from fastrl.agent.base import StatsT
+from fastrl.agent.data_link import DataLink
+from fastrl.agent.replay_agent import ReplayAgent
+from fastrl.agent.replay_config import OfflineConfig
+from fastrl.agent.stats import Stats
+from fastrl.buffers.replay import ReplayBatch, ReplayBuffer
+from fastrl.data.dataset import Dataset
+from fastrl.engine.torch_replay import KeyedNoise, choose, minibatch
+from fastrl.nets.action_scale import ActionScale
+
+ConfigT = TypeVar("ConfigT", bound=OfflineConfig)
+
+_UPDATES_AN_ITERATION = 100
+_UPDATES_BETWEEN_MEASURES = 1000
+_MEASURED_ROWS = 256
+
+
+@dataclass(frozen=True, kw_only=True)
+class OfflineStats(Stats):
+    """An iteration is up to 100 updates, and losses are means over it.
+
+    Attributes:
+        action_error: on held-out episodes, every 1,000 updates and at the end: the mean squared
+            distance to the logged action, scaled to ±1, or the share of choices that differ.
+    """
+
+    policy_loss: float
+    action_error: float
+
+
+class OfflineAgent(ReplayAgent[ConfigT, StatsT]):
+    _link_type = DataLink
+    _link: DataLink
+    _replay: ReplayBuffer | None = None
+
+    def _action_scale(self) -> ActionScale:
+        data = self._link.data
+        return ActionScale(self.action_space, None if data is None else data.action)
+
+    def _build(self, networks: dict[str, Any], options: Mapping[str, Any]) -> None:
+        super()._build(networks, options)
+        if (data := self._link.data) is not None:
+            self.normalizer._absorb(data._rows.obs, ~self._held_out(data))
+
+    def _held_out(self, data: Dataset) -> Any:
+        """One flag a row."""
+        ends, random = data._rows.ends, np.random.default_rng(self._model.seed)
+        count = min(int(len(ends) * self._config.held_out + 0.5), len(ends) - 1)
+        return np.repeat(random.permutation(len(ends)) < count, np.diff(ends, prepend=-1))
+
+    def _begin_learning(self, last_step: int) -> None:
+        if self._replay is None:
+            data, gamma = self._link.dataset(), getattr(self._config, "gamma", 1.0)
+
+            def buffer(rows: Any) -> ReplayBuffer:
+                replay = ReplayBuffer(max(len(rows), 1), *self._link.spaces, gamma=gamma)
+                data._add_to(replay, rows)
+                return replay
+
+            held_out = self._held_out(data)
+            random = np.random.default_rng(self._model.seed)
+            measured = random.permutation(np.flatnonzero(held_out))[:_MEASURED_ROWS]
+            self._measured = buffer(measured)[:] if len(measured) else None
+            self._replay = buffer(np.flatnonzero(~held_out))
+            # An episode may end at any time, so a value may be as small as 0.
+            steps = 1 / (1 - gamma) if gamma < 1 else data.lengths.max()
+            self._q_range = min(data.reward.min(), 0) * steps, max(data.reward.max(), 0) * steps
+        self._last_step, self._warned = last_step, False
+        self._optimizers.begin_learning(last_step)
+
+    def _iterate(self) -> StatsT:
+        assert self._replay is not None
+        first, optimizers = self._steps, self._optimizers
+        last = min(first - first % _UPDATES_AN_ITERATION + _UPDATES_AN_ITERATION, self._last_step)
+        stats: dict[str, Any] = {"lr": optimizers.follow_schedules(first)}
+        with self._updating(self._replay, stats) as updates:
+            updates.run(
+                first, last - first, optimizers.follow_schedules if optimizers.vary else None
+            )
+            due = first == 0 or last % _UPDATES_BETWEEN_MEASURES == 0 or last == self._last_step
+            if due and self._measured is not None:
+                stats |= self._errors(self._measured)
+        self._steps, self._iteration = last, self._iteration + 1
+        self._check_range(stats.get("mean_q", 0.0))
+        return self._stats({**stats, "steps": last, "iteration": self._iteration})
+
+    @torch.no_grad()
+    def _errors(self, rows: ReplayBatch) -> dict[str, float]:
+        model, batch = self._model, minibatch(self._model, rows)
+        action = torch.cat([choose(model, part, None, None) for part in batch.obs.split(32)])
+        wrong = (
+            action != batch.action if model.actions.discrete else (action - batch.action).square()
+        )
+        errors = {"action_error": wrong.float().mean().item()}
+        if scale := getattr(self._config, "reward_scale", None):
+            target = model.method.td_target(
+                batch, KeyedNoise(model.seed, -1, len(action), model.device)
+            )
+            errors["td_error"] = (
+                model.method.q(batch.obs, batch.action) - target
+            ).abs().mean().item() / scale
+        return errors
+
+    def _check_range(self, mean_q: float) -> None:
+        low, high = self._q_range
+        slack = 0.05 * (high - low) + 1 / getattr(
+            self._config, "reward_scale", 1.0
+        )  # for a new network
+        if not self._warned and not low - slack <= mean_q <= high + slack:
+            self._warned = True
+            warnings.warn(
+                f"the mean Q is {mean_q:.4g} after {self._steps:,} updates, outside the {low:.4g} to "
+                f"{high:.4g} that these rewards allow: the critic is diverging",
+                stacklevel=5,
+            )

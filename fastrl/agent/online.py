@@ -1,0 +1,61 @@
+"""What agents that learn in environments share."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from fastrl.agent.base import Agent, StatsT
+from fastrl.agent.env_link import EnvLink
+from fastrl.agent.stats import episode_stats
+from fastrl.envs.episodes import Episodes
+from fastrl.envs.transitions import Transitions
+
+ConfigT = TypeVar("ConfigT", bound=Any)
+
+_WORRYING_SHARE = 0.01
+
+
+class OnlineAgent(Agent[ConfigT, StatsT]):
+    _link_type = EnvLink
+    _link: EnvLink
+
+    @property
+    def env_backend(self) -> str:
+        """Whose environment serves: "compiled" or "gymnasium"."""
+        return self._link.backend
+
+    def _adapt_config(self, options: Mapping[str, Any]) -> None:
+        envs, wanted = self._link.envs, self._config.n_envs
+        if envs is None or len(envs) == wanted:
+            return
+        if "n_envs" in options:
+            raise ValueError(
+                f"n_envs={wanted}, but the source brings {len(envs)} of its own; give an id or a "
+                "factory to have more made"
+            )
+        if wanted != type(self._config)().n_envs:
+            warnings.warn(f"n_envs has no effect: the source brings {len(envs)}", stacklevel=4)
+        self._config = self._config.replace(n_envs=len(envs))
+
+    def _count(self, data: Transitions, episodes: Episodes, absorb: bool) -> dict[str, Any]:
+        """Books a rollout that has been learned from, and returns its part of the stats."""
+        clipped = math.nan
+        if self._init_from is not None:
+            clipped = self.normalizer._clipped_share(data.obs, data.valid)
+            if self._iteration == 0 and clipped > _WORRYING_SHARE:
+                warnings.warn(
+                    f"the normaliser from {self._init_from} clips {clipped:.1%} of the observations "
+                    "here, so the policy can't tell those apart until its statistics have moved",
+                    stacklevel=2,
+                )
+        if absorb:  # only now: the update must see the normaliser that acting saw
+            self.normalizer._absorb(data.obs, data.valid)
+        self._steps += data.size
+        self._iteration += 1
+        return {
+            "steps": self._steps,
+            "iteration": self._iteration,
+            "obs_clipped": clipped,
+            **episode_stats(episodes, self._config.info_keys),
+        }

@@ -1,0 +1,110 @@
+"""`workers=k`: each process collects whole rollouts from its share of the environments.
+
+A rollout costs one round trip, and is bit for bit the one that a single process would collect.
+"""
+
+from collections.abc import Mapping
+from functools import partial
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl.agent.env_link import EnvLink
+from fastrl.agent.on_policy_config import OnPolicyConfig
+from fastrl.engine.choice import EngineChoice
+from fastrl.engine.seam import Engine
+from fastrl.envs.collector import Collected, Collector, joined
+from fastrl.envs.env_state import NotRestorableError
+from fastrl.envs.steppers import Acting
+from fastrl.envs.tape import Tape
+from fastrl.envs.workers import Workers
+from fastrl.nets.weights import packed, unpack
+
+
+class Begin(NamedTuple):
+    """Binds a policy to a tape."""
+
+    engine: Engine
+    noise: NDArray[np.float32]  # [T, N, components]
+
+    def __call__(self, tape: Tape) -> Acting:
+        return self.engine.act(tape.obs_by_step, tape.mask_by_step, self.noise)
+
+
+class _Share:
+    """In a worker, which inherited a copy of the networks."""
+
+    def __init__(
+        self, link: EnvLink, engines: EngineChoice[Engine], config: OnPolicyConfig, count: int
+    ) -> None:
+        self._engines, model = engines, engines.model
+        envs = link.make(config, count)
+        self._collector = Collector(envs, model.observations, model.actions, config.info_keys)
+        self.state, self.restore, self.close = (
+            self._collector.state,
+            self._collector.restore,
+            envs.close,
+        )
+
+    def collect(
+        self, steps: int, gamma: float, weights: Any, noise: Any, seed: int | None
+    ) -> Collected:
+        unpack(weights, (self._engines.model.policy, self._engines.model.normalizer))
+        if seed is not None:
+            self._collector.restart()
+        return self._collector.collect(steps, gamma, Begin(self._engines.current(), noise), seed)
+
+
+class Pool:
+    """It stands in for a Collector."""
+
+    def __init__(
+        self, link: EnvLink, engines: EngineChoice[Engine], config: OnPolicyConfig
+    ) -> None:
+        assert config.workers is not None
+        bounds = [config.n_envs * k // config.workers for k in range(config.workers + 1)]
+        self._shares = [slice(*pair) for pair in pairwise(bounds)]
+        self._model, self.fresh = engines.model, True
+        self._workers = Workers(
+            [partial(_Share, link, engines, config, x.stop - x.start) for x in self._shares]
+        )
+        self.close = self._workers.close
+
+    @property
+    def alive(self) -> bool:
+        return self._workers.alive
+
+    def restart(self) -> None:
+        self.fresh = True
+
+    def collect(self, steps: int, gamma: float, begin: Begin, seed: int | None) -> Collected:
+        weights, self.fresh = packed((self._model.policy, self._model.normalizer)), True
+        requests = [
+            (
+                steps,
+                gamma,
+                weights,
+                begin.noise[:, x].copy(),
+                seed if seed is None else seed + x.start,
+            )
+            for x in self._shares
+        ]
+        parts = self._workers.call("collect", requests)
+        self.fresh = False
+        return joined(parts)
+
+    def state(self) -> dict[str, Any]:
+        if self.fresh or not self.alive:
+            raise NotRestorableError("the last rollout was cut short")
+        try:
+            return {"workers": self._workers.call("state", [()] * len(self._shares))}
+        except RuntimeError as error:
+            raise NotRestorableError(str(error).partition("\n")[0]) from None
+
+    def restore(self, state: Mapping[str, Any], steps: int) -> None:
+        if len(state.get("workers", ())) != len(self._shares):
+            raise NotRestorableError("workers has changed")
+        self._workers.call("restore", [(own, steps) for own in state["workers"]])
+        self.fresh = False

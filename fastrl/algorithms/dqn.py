@@ -1,0 +1,89 @@
+"""Double deep Q-learning (arXiv:1509.06461)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor
+from torch.nn.functional import huber_loss
+
+from fastrl.agent.blueprint import Blueprint
+from fastrl.agent.off_policy import OffPolicyAgent, OffPolicyStats
+from fastrl.agent.options import FRACTION, count, option
+from fastrl.agent.replay_config import OffPolicyConfig
+from fastrl.engine.method import LEAST_PRIORITY, Method, Minibatch, Noise, Step, best_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNConfig(OffPolicyConfig):
+    batch_size: int = 64
+    max_grad_norm: float | None = 10.0
+
+    epsilon: float = option(0.05, FRACTION, "The chance of a random action, once it has fallen.")
+    exploration_steps: int = option(10_000, count(0), "Transitions over which that falls from 1.")
+    target_every: int = option(1, count(1), "Updates between moves of the target; see tau.")
+
+    def _idle(self) -> Iterator[tuple[str, str]]:
+        yield from super()._idle()
+        if self.critic_lr is not None:
+            yield "lr", "the critic is the only network, and critic_lr is its rate"
+
+
+@dataclass(frozen=True, kw_only=True)
+class DQNStats(OffPolicyStats):
+    pass
+
+
+class _Method(Method):
+    def __init__(self, blueprint: Blueprint, config: DQNConfig) -> None:
+        super().__init__({"critic": blueprint.network("critic", 0, blueprint.size)}, ("critic",))
+        self._config, self._size = config, blueprint.size
+
+    def update(self, batch: Minibatch, step: Step) -> None:
+        target, q = self.td_target(batch, step), self.q(batch.obs, batch.action)
+        loss = batch.weight * huber_loss(q, target, reduction="none")
+        step.report(critic_loss=loss, mean_q=q)
+        step.prioritize((q - target).abs() + LEAST_PRIORITY)
+        step.descend(loss, "critic")
+        if step.every(self._config.target_every):
+            step.follow(self._config.tau)
+
+    @torch.no_grad()
+    def td_target(self, batch: Minibatch, noise: Noise) -> Tensor:
+        """The critic chooses the action, and its target values it."""
+        q: Tensor = self.targets["critic"](batch.next_obs).gather(
+            -1, self.act(batch.next_obs, None)
+        )
+        return self._config.reward_scale * batch.reward + batch.discount * q.flatten()
+
+    def q(self, obs: Tensor, action: Tensor) -> Tensor:
+        return torch.flatten(self.networks["critic"](obs).gather(-1, action))
+
+    def act(self, obs: Tensor, noise: Noise | None, allowed: Tensor | None = None) -> Tensor:
+        scores = self.networks["critic"](obs)
+        if noise is not None:
+            scores = torch.where(
+                noise.uniform(1) < self._config.epsilon, noise.uniform(self._size), scores
+            )
+        return best_of(scores, allowed)
+
+
+class DQN(OffPolicyAgent[DQNConfig, DQNStats]):
+    """Off-policy learning of the values of discrete actions.
+
+    `critic=` maps normalised observations to one value a choice.
+    """
+
+    _name, _config_type, _stats_type = "dqn", DQNConfig, DQNStats
+    _network_names = ("critic",)
+
+    def _method(self, blueprint: Blueprint) -> _Method:
+        blueprint.require(spaces.Discrete)
+        return _Method(blueprint, self._config)
+
+    def _randomness(self, steps: Any) -> Any:
+        """On top of the method's own `epsilon`."""
+        return np.maximum(1 - (steps + 1) / (self._config.exploration_steps + 1), 0)

@@ -1,0 +1,58 @@
+"""Off-policy learning within a rollout, on torch. csrc/engine/explorer.cpp is the native twin."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from fastrl.engine.method import Exploration
+from fastrl.envs.tape import Tape
+
+if TYPE_CHECKING:
+    from fastrl.engine.torch_replay import TorchUpdates
+
+
+class TorchExploring:
+    def __init__(self, updates: "TorchUpdates", plan: Exploration, tape: Tape) -> None:
+        self._updates, self._plan, self._tape = updates, plan, tape
+        self.action, self.log_prob = plan.action, np.zeros(plan.forced.shape, np.float32)
+        self._number = plan.first_update
+
+    def natively(self) -> None:
+        return None
+
+    def step(self, t: int) -> NDArray[Any]:
+        self.advance(t)
+        return self._tape.actions.to_env(self.action[t])
+
+    def advance(self, t: int) -> None:
+        """Learns from the step before, and then acts, unless `t` is past the last."""
+        plan, tape, updates = self._plan, self._tape, self._updates
+        obs = [table[t * tape.envs : (t + 1) * tape.envs] for table in tape.obs]
+        if t > 0:
+            self._store(t - 1, obs)
+            count = int(plan.due[t - 1]) if len(updates.replay) else 0
+            updates.run(self._number, count, None)
+            self._number += count
+        if t < tape.steps and not plan.forced[t].all():
+            parts = [torch.from_numpy(part.copy()) for part in obs]
+            chosen = updates.explore(parts, ~(plan.first_step + t))
+            self.action[t, ~plan.forced[t]] = chosen[~plan.forced[t]]
+
+    def _store(self, t: int, following: list[NDArray[Any]]) -> None:
+        tape = self._tape
+        rows, join = slice(t * tape.envs, (t + 1) * tape.envs), tape.observations.join
+        ended = tape.terminated[rows] | tape.truncated[rows]
+        next_obs = [part.copy() for part in following]
+        for part, finals in zip(next_obs, tape.next_obs, strict=True):
+            part[ended] = finals[rows][ended]
+        self._updates.replay.add(
+            join([table[rows] for table in tape.obs]),
+            self.action[t],
+            tape.reward[rows],
+            join(next_obs),
+            tape.terminated[rows],
+            tape.truncated[rows],
+            tape.valid[rows],
+        )

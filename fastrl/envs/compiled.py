@@ -1,0 +1,150 @@
+"""Environments in compiled code: fastrl's twins of gymnasium's, and users' shared libraries."""
+
+import os
+import secrets
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from fastrl._arguments import integer, number
+from fastrl._extension import core
+from fastrl.spaces.actions import ActionLayout
+
+_TWINS = {
+    f"gymnasium.envs.classic_control.{module}:{name}": name
+    for module, name in (
+        ("cartpole", "CartPoleEnv"),
+        ("pendulum", "PendulumEnv"),
+        ("acrobot", "AcrobotEnv"),
+        ("mountain_car", "MountainCarEnv"),
+        ("continuous_mountain_car", "Continuous_MountainCarEnv"),
+    )
+}
+
+
+def get_include() -> str:
+    """The folder that holds fastrl_env.h."""
+    return str(Path(__file__).resolve().parent.parent / "include")
+
+
+def is_library(source: object) -> bool:
+    return isinstance(source, str) and source.endswith((".so", ".dylib"))
+
+
+def has_twin(source: object) -> bool:
+    """Whether the id is registered as one of gymnasium's own classes, with nothing added."""
+    spec = gym.registry.get(source) if isinstance(source, str) else None
+    plain = spec is not None and not spec.kwargs and not spec.additional_wrappers
+    return plain and spec is not None and spec.entry_point in _TWINS
+
+
+class CompiledEnv(VectorEnv[Any, Any, Any]):
+    """A compiled environment as a gymnasium VectorEnv, in same-step autoreset mode.
+
+    Args:
+        source: a gymnasium id that has a twin, or the path of a shared library.
+        max_episode_steps: replaces the environment's own time limit.
+        settings: numbers for the library's `configure` function.
+    """
+
+    def __init__(
+        self,
+        source: str | os.PathLike[str],
+        num_envs: int = 1,
+        *,
+        max_episode_steps: int | None = None,
+        **settings: float,
+    ) -> None:
+        self._name, self.num_envs = os.fspath(source), integer("num_envs", num_envs, 1, 2**24)
+        self._settings = {**settings, "max_episode_steps": max_episode_steps}
+        if is_library(self._name):
+            self._core = core.Envs(str(Path(self._name).resolve()), False, self.num_envs)
+        elif has_twin(self._name):
+            spec = gym.spec(self._name)
+            self._core = core.Envs(_TWINS[str(spec.entry_point)], True, self.num_envs)
+            self._core.max_episode_steps = spec.max_episode_steps or 0
+        else:
+            known = ", ".join(filter(has_twin, gym.registry))
+            raise ValueError(f"fastrl has no compiled twin of {source!r}, only of {known}")
+        if max_episode_steps is not None:
+            self._core.max_episode_steps = integer("max_episode_steps", max_episode_steps, 1)
+        for name, value in settings.items():
+            if not self._core.configure(name, number(name, value, -np.inf, ends="()")):
+                raise ValueError(f"the compiled {self._name} has no setting {name!r}")
+
+        obs_low, obs_high, choices, *bounds = self._core.spaces()
+        self.single_observation_space = _box(obs_low, obs_high)
+        self.single_action_space = spaces.Discrete(choices) if choices else _box(*bounds)
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+        self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
+        self._actions, self._begun = ActionLayout(self.single_action_space), False
+        self._obs_size = len(obs_low)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        if options:
+            raise ValueError(f"a compiled environment takes no reset options, got {list(options)}")
+        if seed is None and not self._begun:
+            seed = secrets.randbits(62)
+        obs = np.zeros((self.num_envs, self._obs_size), np.float32)
+        self._core.reset(seed if seed is None else integer("seed", seed, 0, 2**64 - 1), obs)
+        self._begun = True
+        return obs, {}
+
+    def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        count = self.num_envs
+        table = np.require(self._actions.conform("actions", actions, (count,)), None, ["C", "A"])
+        if fault := self._actions.fault(table):
+            raise ValueError(f"the action of env {fault[0]} {fault[1]}")
+        obs, final = (
+            np.zeros((2, count, self._obs_size), np.float32),
+            np.zeros((count, self._obs_size), np.float32),
+        )
+        reward, (terminated, truncated) = (
+            np.zeros(count, np.float32),
+            np.zeros((2, count), np.bool_),
+        )
+        core.Roller(self._core, obs, final, reward, terminated, truncated).step(0, table)
+        info: dict[str, Any] = {}
+        if (ended := terminated | truncated).any():
+            finals = np.full(count, None, object)
+            for i in np.flatnonzero(ended):
+                finals[i] = final[i]
+            info = {
+                "final_obs": finals,
+                "_final_obs": ended,
+                "final_info": {},
+                "_final_info": ended,
+            }
+        return obs[1], reward, terminated, truncated, info
+
+    def state_dict(self) -> dict[str, NDArray[np.uint8]]:
+        """Everything, the generators and the episodes' ages included."""
+        state = np.zeros(self._core.state_bytes(), np.uint8)
+        self._core.get_state(state)
+        return {"bytes": state}
+
+    def load_state_dict(self, state: dict[str, NDArray[np.uint8]]) -> None:
+        self._core.set_state(np.array(state["bytes"]))
+        self._begun = True
+
+    def __deepcopy__(self, _: Any) -> "CompiledEnv":
+        copy = CompiledEnv(self._name, self.num_envs, **self._settings)  # type: ignore[arg-type]
+        if self._begun:
+            copy.load_state_dict(self.state_dict())
+        return copy
+
+    def __repr__(self) -> str:
+        return f"CompiledEnv({self._name!r}, {self.num_envs})"
+
+
+def _box(low: list[float], high: list[float]) -> spaces.Box:
+    return spaces.Box(np.array(low, np.float32), np.array(high, np.float32))

@@ -1,0 +1,91 @@
+"""A policy as an ONNX or a torch.export file, which runs without fastrl."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.distributions import Distribution
+from torch.utils._pytree import tree_map
+
+from fastrl._extras import needed
+from fastrl.files.atomic import replacing
+from fastrl.files.state_file import PathLike
+from fastrl.spaces.leaves import Leaf
+from fastrl.spaces.observations import ObservationLayout
+
+_ROWS = 3  # torch would take a batch of 0 or 1 for a constant
+
+
+class _Exported(nn.Module):
+    def __init__(self, layout: ObservationLayout, act: Callable[..., Tensor]) -> None:
+        super().__init__()
+        self._layout, self.act = layout, act
+
+    def forward(self, obs: Any, action_mask: Tensor | None = None) -> Tensor:
+        return self.act(list(self._layout.split("obs", obs)), action_mask)
+
+
+def _example(leaf: Leaf) -> Tensor:
+    if leaf.kind == "one_hot":
+        return torch.tensor(np.reshape(leaf.start, leaf.shape)).repeat(
+            _ROWS, *[1] * len(leaf.shape)
+        )
+    dtype = torch.float32 if leaf.dtype.kind == "f" else leaf.torch_dtype
+    return torch.zeros(_ROWS, *leaf.shape, dtype=dtype)
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """Validation reads values, which can't be exported. The exporters' remarks are for torch."""
+    validated, logger = Distribution._validate_args, logging.getLogger("torch.onnx")
+    level = logger.level
+    try:
+        Distribution.set_default_validate_args(False)
+        logger.setLevel(logging.ERROR)
+        with warnings.catch_warnings(), torch.no_grad():
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        Distribution.set_default_validate_args(validated)
+        logger.setLevel(level)
+
+
+def export(
+    layout: ObservationLayout, act: Callable[..., Tensor], path: PathLike, mask_size: int
+) -> None:
+    path = Path(path)
+    if path.suffix not in (".onnx", ".pt2"):
+        raise ValueError(f"can't export to {path}: give a name that ends in .onnx or .pt2")
+    inputs = (layout.join(list(map(_example, layout.leaves))),)
+    names = ["/".join(map(str, leaf.path)) or "obs" for leaf in layout.leaves]
+    if mask_size:
+        inputs += (torch.ones(_ROWS, mask_size, dtype=torch.bool),)  # type: ignore[assignment]
+        names.append("action_mask")
+    batch = torch.export.Dim("batch")
+    shapes = tree_map(lambda _: {0: batch}, inputs)
+    module = _Exported(layout, act).eval()
+    with replacing(path) as draft, _quietly():
+        if path.suffix == ".pt2":
+            program = torch.export.export(module, inputs, dynamic_shapes=shapes)
+            program.example_inputs = None  # torch would pickle them
+            with draft.open("wb") as file:
+                torch.export.save(program, file)
+            return
+        needed("onnxscript", "an ONNX export")
+        model = torch.onnx.export(
+            module,
+            inputs,
+            kwargs={},
+            input_names=names,
+            output_names=["action" + "_" * ("action" in names)],
+            dynamic_shapes=shapes,
+            verbose=False,
+        )
+        assert model is not None
+        draft.write_bytes(model.model_proto.SerializeToString())
