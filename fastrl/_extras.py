@@ -3,7 +3,11 @@
 import importlib
 from typing import Any
 
-_PACKAGES = {"minari": '"minari[hdf5,arrow]" pillow', "onnxscript": "onnx onnxscript"}
+_PACKAGES = {
+    "minari": '"minari[hdf5,arrow]" pillow',
+    "onnxscript": "onnx onnxscript",
+    "imageio_ffmpeg": "imageio-ffmpeg",
+}
 
 
 def needed(module: str, purpose: str) -> Any:

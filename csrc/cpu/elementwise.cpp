@@ -36,9 +36,9 @@ void map(const Elementwise& work, Index rows) {
     case Operation::kProduct:
       return each([](F x, F y, Index) { return x * y; });
     case Operation::kMinimum:  // each keeps a NaN in either operand
-      return each([](F x, F y, Index) { return y * 0 != 0 ? x + y : at_most(x, y); });
+      return each([](F x, F y, Index) { return y <= __builtin_inff() ? at_most(x, y) : y; });
     case Operation::kMaximum:
-      return each([](F x, F y, Index) { return y * 0 != 0 ? x + y : at_least(x, y); });
+      return each([](F x, F y, Index) { return y <= __builtin_inff() ? at_least(x, y) : y; });
     case Operation::kLess:
       return each([](F x, F y, Index) { return x < y ? splat(1) : F{}; });
     case Operation::kDiffers:

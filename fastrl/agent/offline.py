@@ -119,7 +119,7 @@ class OfflineAgent(ReplayAgent[ConfigT, StatsT]):
         if not self._warned and not low - slack <= mean_q <= high + slack:
             self._warned = True
             warnings.warn(
-                f"the mean Q is {mean_q:.4g} after {self._steps:,} updates, outside the {low:.4g} to "
-                f"{high:.4g} that these rewards allow: the critic is diverging",
+                f"the mean Q is {mean_q:.4g} after {self._steps:,} updates, outside the "
+                f"{low:.4g} to {high:.4g} that these rewards allow: the critic is diverging",
                 stacklevel=5,
             )

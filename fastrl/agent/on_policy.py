@@ -224,9 +224,7 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
         config = self._config
         if (config.workers or 0) > config.n_envs:
             if "n_envs" in options:
-                raise ValueError(
-                    f"workers={config.workers} needs as many environments, got n_envs={config.n_envs}"
-                )
+                raise ValueError(f"workers={config.workers} is more than n_envs={config.n_envs}")
             self._config = config.replace(n_envs=config.workers)
         super()._adapt_config(options)
 

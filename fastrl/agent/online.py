@@ -45,8 +45,8 @@ class OnlineAgent(Agent[ConfigT, StatsT]):
             clipped = self.normalizer._clipped_share(data.obs, data.valid)
             if self._iteration == 0 and clipped > _WORRYING_SHARE:
                 warnings.warn(
-                    f"the normaliser from {self._init_from} clips {clipped:.1%} of the observations "
-                    "here, so the policy can't tell those apart until its statistics have moved",
+                    f"the normaliser from {self._init_from} clips {clipped:.1%} of the "
+                    "observations here, so the policy can't tell those apart",
                     stacklevel=2,
                 )
         if absorb:  # only now: the update must see the normaliser that acting saw

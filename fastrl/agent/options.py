@@ -2,6 +2,7 @@
 
 import json
 import math
+import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -98,9 +99,16 @@ def _check_keywords(name: str, value: Any) -> dict[str, Any]:
     return dict(value)
 
 
+def _parse_keywords(text: str) -> Any:
+    """Also `a=1,b="x"`, which is the inside of a TOML table."""
+    return (
+        json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(f"x={{{text}}}")["x"]
+    )
+
+
 FLAG = Kind(_check_flag, _parse_flag, "true|false")
 SIZES = Kind(_check_sizes, _parse_sizes, "N,N")
-KEYWORDS = Kind(_check_keywords, json.loads, "JSON")
+KEYWORDS = Kind(_check_keywords, _parse_keywords, "JSON")
 NAMES = Kind(names, lambda text: tuple(filter(None, text.split(","))), "KEY,KEY")
 POSITIVE = real(0, 1e30, "()")
 NOT_NEGATIVE = real(0, 1e30)

@@ -16,6 +16,7 @@ import torch
 from fastrl._arguments import integer, suggestion
 from fastrl._extension import __version__
 from fastrl.agent import checkpoints
+from fastrl.agent.config import UNSTORABLE
 from fastrl.agent.env_link import EnvLink
 from fastrl.agent.options import FLAG
 from fastrl.agent.stopping import StopSignals
@@ -210,9 +211,8 @@ class Training:
         agent, link = self._agent, self._agent._link
         plan = {name: value for name, value in vars(self._plan).items() if name != "out"}
         if not isinstance(plan["eval_env"], str | None):
-            plan["eval_env"] = (
-                None if plan["eval_env"] is getattr(link, "maker", 0) else "<not stored>"
-            )
+            plan["eval_env"] = None if plan["eval_env"] is getattr(link, "maker", 0) else UNSTORABLE
+        plan["eval_episodes"] *= self._plan.evaluates
         origin = getattr(link, "origin", None)
         described = {
             "algorithm": agent._name,

@@ -1,12 +1,14 @@
-"""Flags from a config's fields."""
+"""Flags from the kinds of options."""
 
 import argparse
 import dataclasses
+import shlex
 from collections.abc import Callable
 from typing import Any
 
-from fastrl.agent.config import Config, options_of
-from fastrl.agent.options import FLAG, SIZES, Kind
+from fastrl.agent.config import UNSTORABLE, Config, options_of
+from fastrl.agent.options import FLAG, NAMES, SIZES, Kind
+from fastrl.envs.sources import runs_code
 
 
 def parsed(kind: Kind) -> Callable[[str], Any]:
@@ -23,22 +25,38 @@ class _Joined(argparse.Action):
     """Takes `64 64` as well as `64,64`."""
 
     def __call__(self, _: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
-        setattr(namespace, self.dest, sum(values, ()))
+        setattr(namespace, self.dest, None if values == [None] else sum(values, ()))
+
+
+def add_flag(parser: Any, name: str, kind: Kind, meaning: str, dest: str | None = None) -> None:
+    """It is absent from the result unless it is given."""
+    extra: dict[str, Any] = {}
+    if kind is FLAG:
+        extra = {"nargs": "?", "const": True}
+    elif kind.shown in (SIZES.shown, f"{SIZES.shown}|none", NAMES.shown):
+        extra = {"nargs": "+", "action": _Joined}
+    common = {"dest": dest or name, "type": parsed(kind), "default": argparse.SUPPRESS, **extra}
+    parser.add_argument("--" + name.replace("_", "-"), metavar=kind.shown, help=meaning, **common)
+    if "_" in name:
+        parser.add_argument("--" + name, help=argparse.SUPPRESS, **common)
 
 
 def add_options(parser: argparse.ArgumentParser, config_type: type[Config]) -> None:
     group, defaults = parser.add_argument_group("the algorithm's options"), config_type()
     for name, (kind, meaning) in options_of(config_type).items():
-        flag, extra = "--" + name.replace("_", "-"), dict[str, Any]()
-        if kind is FLAG:
-            extra = {"nargs": "?", "const": True}
-        elif kind is SIZES:
-            extra = {"nargs": "+", "action": _Joined}
-        common = {"dest": name, "type": parsed(kind), "default": argparse.SUPPRESS, **extra}
-        shown = f"{meaning} [{str(getattr(defaults, name)).lower()}]"
-        group.add_argument(flag, metavar=kind.shown, help=shown, **common)
-        if "_" in name:
-            group.add_argument("--" + name, help=argparse.SUPPRESS, **common)
+        add_flag(group, name, kind, f"{meaning} [{str(getattr(defaults, name)).lower()}]")
+
+
+def require_named(stored: object, command: str) -> str:
+    """A stored source, unless it is unknown or is code. `command` would take it as its end."""
+    if not isinstance(stored, str) or stored == UNSTORABLE:
+        raise ValueError(f"name the environment: {command}SOURCE")
+    if runs_code(stored):
+        raise ValueError(
+            f"{stored} is code, which runs only when the command line names it: "
+            f"{command}{shlex.quote(stored)}"
+        )
+    return stored
 
 
 def given_options(arguments: argparse.Namespace, config_type: type[Config]) -> dict[str, Any]:

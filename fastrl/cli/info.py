@@ -8,14 +8,19 @@ from typing import Any
 import torch
 
 from fastrl._extension import __version__, core
+from fastrl.envs.compiled import get_include
 
 
-def add_command(commands: Any) -> None:
+def add_commands(commands: Any) -> None:
     parser = commands.add_parser("info", help="show what was built, and what is in use")
+    parser.add_argument("--include", action="store_true", help="only the folder of fastrl_env.h")
     parser.set_defaults(run=_show)
 
 
-def _show(_: argparse.Namespace) -> None:
+def _show(arguments: argparse.Namespace) -> None:
+    if arguments.include:
+        print(get_include())
+        return
     rows = {
         "fastrl": f"{__version__}, built with {core.compiler}",
         "SIMD": f"{core.simd_level()} (FASTRL_SIMD can force {', '.join(core.simd_levels())})",

@@ -9,7 +9,10 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from fastrl._extension import __version__
-from fastrl.cli import evaluate, info, train
+from fastrl.cli import check, datasets, info, plot, saved, train
+from fastrl.cli.terminal import complain
+
+_EXPECTED = (ValueError, TypeError, OSError, ImportError, FloatingPointError, MemoryError)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -17,39 +20,37 @@ class _Parser(argparse.ArgumentParser):
         super().__init__(**keywords, allow_abbrev=False)
 
     def error(self, message: str) -> NoReturn:
-        _say("error", message)
+        complain("error", message)
         raise SystemExit(2)
 
 
-def _say(kind: str, message: object) -> None:
-    print(f"fastrl: {kind}: {' '.join(str(message).split())}", file=sys.stderr)
-
-
-def main(arguments: Sequence[str] | None = None) -> int:
+def _run(arguments: list[str]) -> None:
     parser = _Parser(prog="fastrl", description="Reinforcement learning with a compiled core.")
     parser.add_argument("--version", action="version", version=f"fastrl {__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, evaluate, info):
-        module.add_command(commands)
-    options, unknown = parser.parse_known_args(arguments)
+    for module in (train, saved, plot, datasets, check, info):
+        module.add_commands(commands)
+    options, unknown = parser.parse_known_args(train.with_algorithm(arguments))
     if unknown:
         parser.error(train.explain_unknown(unknown[0], options))
+    options.run(options)
 
+
+def main(arguments: Sequence[str] | None = None) -> int:
     # So that "module:name" is found in the working folder, as under `python -m`.
     sys.path.append(str(Path.cwd()))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: _say("warning", message)
-            options.run(options)
+            warnings.showwarning = lambda message, *_: complain("warning", message)
+            _run(list(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt:
         print("fastrl: interrupted", file=sys.stderr)
         return 130
     except Exception as error:
         if os.environ.get("FASTRL_TRACEBACK"):
             raise
-        expected = isinstance(
-            error, ValueError | TypeError | OSError | ImportError | FloatingPointError
-        )
-        _say("error", error if expected else f"{error!r} (FASTRL_TRACEBACK=1 shows where)")
+        summary = str(error).partition("\n\nTraceback")[0]  # a worker's error brings its own
+        unexpected = f"{type(error).__name__}: {summary} (FASTRL_TRACEBACK=1 shows where)"
+        complain("error", summary if isinstance(error, _EXPECTED) else unexpected)
         return 1
     return 0

@@ -1,88 +1,182 @@
-"""`fastrl train ALGO SOURCE`"""
+"""The commands `train` and `resume`: from their flags to settings."""
 
 import argparse
 import re
-import time
 from itertools import count as counting
 from pathlib import Path
 from typing import Any
 
-from fastrl._arguments import integer, suggestion
+from fastrl._arguments import suggestion
 from fastrl.agent.config import options_of
-from fastrl.agent.options import count
-from fastrl.algorithms.registry import ALGORITHMS, preset, presets
-from fastrl.cli.evaluate import report
-from fastrl.cli.flags import add_options, given_options, parsed
-from fastrl.engine.choice import ENGINES
+from fastrl.agent.offline import OfflineAgent
+from fastrl.agent.ranks import Ranks, launched
+from fastrl.algorithms.registry import ALGORITHMS
+from fastrl.cli import datasets
+from fastrl.cli.flags import add_flag, add_options, given_options, require_named
+from fastrl.cli.run import run
+from fastrl.cli.seeds import SEEDS, run_seeds
+from fastrl.cli.settings import SETTINGS, read_settings
+from fastrl.runs.folder import CONFIG
 
-_STEPS = 100_000
-_EVALUATION_SEED = 10_000
-_FLAGS = ("steps", "seed", "out", "engine", "device", "eval_episodes", "no_preset")
+_ON_RESUMING = (
+    "steps",
+    "engine",
+    "device",
+    "eval_env",
+    "eval_every",
+    "eval_episodes",
+    "save_every",
+)
 
 
-def add_command(commands: Any) -> None:
-    train = commands.add_parser("train", help="train an agent, and write a run folder")
+def add_commands(commands: Any) -> None:
+    train = commands.add_parser(
+        "train",
+        help="train an agent, and write a run folder",
+        epilog="With --config FILE, the file may name ALGO and SOURCE.",
+    )
     algorithms = train.add_subparsers(required=True, metavar="ALGO", dest="algorithm")
-    whole = parsed(count(0))
     for name, algorithm in ALGORITHMS.items():
         summary = (algorithm.__doc__ or "").partition("\n")[0]
         parser = algorithms.add_parser(
             name, help=summary, description=summary, usage="%(prog)s SOURCE [flags]"
         )
-        add = parser.add_argument
-        add("source", metavar="SOURCE", help="a gymnasium id, or module:factory")
-        add("--steps", type=whole, metavar="N", help=f"[the preset's, or {_STEPS}]")
-        add("--seed", type=whole, default=0, metavar="S", help="[0]")
-        add("--out", type=Path, metavar="DIR", help="the run folder [a new one under runs/]")
-        add("--engine", choices=ENGINES, default="auto", help="[auto]")
-        add("--device", default="cpu", help="[cpu]")
-        add("--eval-episodes", type=whole, default=20, metavar="N", help="at the end [20]")
-        add("--no-preset", action="store_true", help="start from the defaults")
+        offline = issubclass(algorithm, OfflineAgent)
+        source = "a dataset" if offline else "a gymnasium id, module:factory or a compiled library"
+        parser.add_argument("source", metavar="SOURCE", nargs="?", help=source)
+        parser.add_argument("--config", type=Path, metavar="FILE", help="TOML; flags override it")
+        for setting, (kind, meaning) in SETTINGS.items():
+            add_flag(parser, setting, kind, meaning)
+        parser.add_argument(
+            "--no-preset",
+            dest="preset",
+            action="store_false",
+            default=argparse.SUPPRESS,
+            help="starts from the defaults",
+        )
+        if offline:
+            datasets.add_flags(parser)
         add_options(parser, algorithm._config_type)
         parser.set_defaults(run=_train)
+
+    resume = commands.add_parser("resume", help="go on with a run, exactly where it stopped")
+    resume.add_argument("path", type=Path, metavar="DIR", help="a run folder")
+    resume.add_argument("--env", metavar="SOURCE", help="needed where the source is code of yours")
+    for setting in _ON_RESUMING:
+        meaning = "in all [the run's]" if setting == "steps" else "[the run's]"
+        add_flag(resume, setting, SETTINGS[setting][0], meaning)
+    resume.set_defaults(run=_resume)
+
+
+def with_algorithm(arguments: list[str]) -> list[str]:
+    """`train --config FILE` leaves the algorithm to the file, but its flags depend on it."""
+    if arguments[:1] != ["train"] or set(arguments[1:2]) & ALGORITHMS.keys():
+        return arguments
+    for flag, following in zip(arguments, [*arguments[1:], ""], strict=True):
+        name, equals, value = flag.partition("=")
+        if name == "--config" and (path := value if equals else following):
+            return ["train", read_settings(Path(path))["algorithm"], *arguments[1:]]
+    return arguments
 
 
 def explain_unknown(argument: str, options: argparse.Namespace) -> str:
     if not argument.startswith("--") or not hasattr(options, "algorithm"):
         return f"unrecognised argument {argument}"
-    names = [*_FLAGS, *options_of(ALGORITHMS[options.algorithm]._config_type)]
+    names = [*SETTINGS, "config", *options_of(ALGORITHMS[options.algorithm]._config_type)]
     flags = ["--" + name.replace("_", "-") for name in names]
     return f"unknown flag {argument}; {suggestion(argument.partition('=')[0], flags)}"
 
 
+def _flagged(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = {name: getattr(arguments, name) for name in SETTINGS if hasattr(arguments, name)}
+    return {
+        name: SETTINGS[name][0].check(f"--{name.replace('_', '-')}", x) for name, x in given.items()
+    }
+
+
+def _merged(
+    stored: dict[str, Any], flags: dict[str, Any], command: str, source_flag: str
+) -> dict[str, Any]:
+    """A module is imported only when the command line names it, never on a file's word."""
+    offline = issubclass(ALGORITHMS[stored["algorithm"]], OfflineAgent)
+    if "source" not in flags and not offline:
+        require_named(stored.get("source"), f"{command} {source_flag}")
+    if (
+        "eval_env" in stored
+        and "eval_env" not in flags
+        and stored["eval_env"] != flags.get("source")
+    ):
+        named = f" {source_flag}{flags['source']}" if "source" in flags else ""
+        require_named(stored["eval_env"], f"{command}{named} --eval-env ")
+    if "env" in stored["dataset"]:
+        require_named(stored["dataset"]["env"], f"{command} --env ")
+    return {**stored, **flags}
+
+
 def _train(arguments: argparse.Namespace) -> None:
-    name, source = arguments.algorithm, arguments.source
-    algorithm = ALGORITHMS[name]
-    tuned = None if arguments.no_preset else presets(name).get(source)
-    steps = arguments.steps
-    steps = (tuned or {}).get("steps", _STEPS) if steps is None else integer("--steps", steps, 0)
-    episodes = integer("--eval-episodes", arguments.eval_episodes, 0)
-    out = arguments.out or _new_folder(name, source)
-    agent = algorithm(
-        source,
-        None if tuned is None else preset(name, source),
-        seed=arguments.seed,
-        device=arguments.device,
-        engine=arguments.engine,
-        **given_options(arguments, algorithm._config_type),
-    )
-    try:
-        settings = "the defaults" if tuned is None else "its preset"
-        print(
-            f"{algorithm.__name__} on {source} from {agent.env_backend}, starting from {settings}"
-        )
-        print(f"Engine: {agent.engine} ({agent.engine_reason})", flush=True)
-        started = time.perf_counter()
-        agent.learn(steps, out=out)
-        seconds = time.perf_counter() - started
-    finally:
-        agent.close()
-    print(f"Trained for {agent.steps:,} steps in {seconds:.1f} s, and saved to {out}", flush=True)
-    if episodes:
-        report(agent, source, episodes, _EVALUATION_SEED)
+    name, flags = arguments.algorithm, _flagged(arguments)
+    flags |= {} if arguments.source is None else {"source": arguments.source}
+    if {"seed", "seeds"} <= flags.keys():
+        raise ValueError("give --seed or --seeds, not both")
+    settings: dict[str, Any] = {"algorithm": name, "options": {}, "dataset": {}, **flags}
+    if arguments.config:
+        stored = read_settings(arguments.config, name)
+        for key in datasets.given(arguments):
+            stored["dataset"].pop(key, None)
+        if "seed" in flags:
+            stored.pop("seeds", None)
+        settings = _merged(stored, flags, f"fastrl train --config {arguments.config}", "")
+    if "source" not in settings:
+        raise ValueError("the following arguments are required: SOURCE")
+    settings["options"] |= given_options(arguments, ALGORITHMS[name]._config_type)
+    settings["dataset"] |= datasets.given(arguments)
+    if launched():
+        settings["out"], resuming = Ranks().from_leader(lambda: _folder_of_launch(settings))
+        _start(settings, resuming)
+    else:
+        _start({**settings, "out": settings.get("out") or str(_folders(settings)[-1])}, False)
 
 
-def _new_folder(algorithm: str, source: str) -> Path:
-    stem = f"{algorithm}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', source)}"
-    folders = (Path("runs") / (f"{stem}-{n}" if n > 1 else stem) for n in counting(1))
-    return next(folder for folder in folders if not folder.exists())
+def _resume(arguments: argparse.Namespace) -> None:
+    path = arguments.path
+
+    def read() -> dict[str, Any]:
+        file = next((path / x for x in (SEEDS, CONFIG) if (path / x).is_file()), None)
+        if file is None:
+            raise FileNotFoundError(f"{path} is no run folder: it has no {CONFIG}")
+        return read_settings(file)
+
+    stored, flags = Ranks().from_leader(read) if launched() else read(), _flagged(arguments)
+    flags |= {} if arguments.env is None else {"source": arguments.env, "moved": True}
+    _start({**_merged(stored, flags, f"fastrl resume {path}", "--env "), "out": str(path)}, True)
+
+
+def _start(settings: dict[str, Any], resuming: bool) -> None:
+    if "seeds" in settings and launched():
+        raise ValueError("under torchrun all ranks train one agent, so --seeds can't be used")
+    (run_seeds if "seeds" in settings else run)(settings, resuming)
+
+
+def _folders(settings: dict[str, Any]) -> list[Path]:
+    """Those under runs/ for such a run; the last is still free."""
+    source = settings["source"]
+    source = Path(source).stem if Path(source).is_file() else source
+    stem = f"{settings['algorithm']}-{re.sub(r'[^A-Za-z0-9_.-]+', '-', source)[:100]}"
+    folders = []
+    for number in counting(1):
+        folders.append(Path("runs") / (f"{stem}-{number}" if number > 1 else stem))
+        if not folders[-1].exists():
+            break
+    return folders
+
+
+def _folder_of_launch(settings: dict[str, Any]) -> tuple[str, bool]:
+    """And whether torchrun has restarted a run that this launch began there."""
+    folders = [Path(settings["out"])] if "out" in settings else _folders(settings)
+    for folder in folders:
+        try:
+            if read_settings(folder / CONFIG)["record"].get("launch") == Ranks().launch:
+                return str(folder), True
+        except (OSError, ValueError):
+            continue
+    return str(folders[-1]), False

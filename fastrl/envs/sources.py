@@ -84,7 +84,7 @@ def open_environments(
         if env_kwargs:
             raise ValueError("env_kwargs go to an id or a factory, not to a finished environment")
         return Environments(source if isinstance(source, VectorEnv) else [source], owned=False)
-    factory = _factory(source) if isinstance(source, str) else source
+    factory = factory_of(source) if isinstance(source, str) else source
     if not callable(factory):
         raise TypeError(
             "the source must be a gymnasium id, an Env, a VectorEnv or a function that makes one, "
@@ -104,7 +104,7 @@ def open_environments(
     return Environments(envs, owned=True, from_id=isinstance(factory, _Registered))
 
 
-def _factory(name: str) -> Any:
+def factory_of(name: str) -> Any:
     module_name, colon, env_id = name.rpartition(":")
     if colon:
         try:

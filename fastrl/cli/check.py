@@ -1,0 +1,62 @@
+"""`fastrl check SOURCE`"""
+
+import argparse
+import warnings
+from contextlib import ExitStack, closing
+from typing import Any
+
+import numpy as np
+
+from fastrl._arguments import integer
+from fastrl.agent.options import KEYWORDS, count
+from fastrl.algorithms.ppo import PPO
+from fastrl.cli.flags import parsed
+from fastrl.cli.terminal import show
+from fastrl.envs.compiled import has_twin
+from fastrl.envs.diagnosis import findings, gymnasium_findings, trial
+from fastrl.envs.env_state import offers_state
+from fastrl.envs.sources import open_environments
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("check", help="try an environment, and say what would hurt")
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a gymnasium id, module:factory or a compiled library")
+    add("--env-kwargs", type=parsed(KEYWORDS), metavar="JSON")
+    add("--steps", type=parsed(count(1)), default=3000, metavar="N", help="of the trial [3000]")
+    parser.set_defaults(run=_check)
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    source, kwargs = arguments.source, KEYWORDS.check("--env-kwargs", arguments.env_kwargs)
+    with ExitStack() as stack, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="gymnasium")  # the findings say the same
+
+        def opened() -> Any:
+            return stack.enter_context(closing(open_environments(source, 1, kwargs)))
+
+        def make() -> Any:
+            return opened().parts[0]
+
+        envs = opened()
+        agent = PPO(envs.spaces)
+        show(f"Observations  {' '.join(str(envs.spaces[0]).split())}")
+        show(f"Actions       {' '.join(str(envs.spaces[1]).split())}")
+        show(f"Engine        {agent.engine} ({agent.engine_reason})")
+        problems = gymnasium_findings(make)
+        try:
+            run = trial(envs.parts[0], integer("--steps", arguments.steps, 1), 0)
+            problems += findings(make, envs.spaces, run)
+        except Exception:
+            for problem in problems:
+                show(f"Problem: {problem}")
+            raise
+    lengths = f", of {np.mean(run.lengths):.0f} steps on average" if run.lengths else ""
+    twin = "; training uses a compiled twin, which costs less" * (has_twin(source) and not kwargs)
+    exact = envs.from_id or offers_state(envs.parts[0])
+    show(f"Episodes      {len(run.lengths):,} in {len(run.rewards):,} random steps{lengths}")
+    show(f"Cost          {run.seconds_a_step * 1e6:,.1f} µs a step{twin}")
+    show(
+        f"Resuming      {'goes on in mid-episode' if exact else 'begins new episodes: it has no state_dict'}"
+    )
+    show("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found")

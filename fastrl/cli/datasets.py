@@ -1,0 +1,73 @@
+"""`fastrl inspect DATASET`, and the flags that say how to read one."""
+
+import argparse
+import json
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+from fastrl.agent.options import KEYWORDS, Kind, choice, count
+from fastrl.cli.flags import add_flag
+from fastrl.cli.terminal import show
+from fastrl.data.dataset import Dataset
+from fastrl.data.loading import load_dataset
+
+
+def _parse_patterns(text: str) -> Any:
+    """`a,b*` is a list; `price=p_*,charge=soc` or JSON is a dict, and `x=a,b` has two columns."""
+    if text.lstrip().startswith("{"):
+        return json.loads(text)
+    groups: dict[str | None, list[str]] = {}
+    key = None
+    for part in text.split(","):
+        name, equals, pattern = part.rpartition("=")
+        key = name.strip() if equals else key
+        groups.setdefault(key, []).append(pattern)
+    if None in groups and len(groups) > 1:
+        raise ValueError(text)
+    return groups.get(None, groups)
+
+
+def _as_it_is(parse: Any, shown: str) -> Kind:
+    return Kind(lambda _, value: value, parse, shown)
+
+
+_COLUMN, _COLUMNS = _as_it_is(str, "COLUMN"), _as_it_is(_parse_patterns, "PATTERNS")
+DATASET_KEYS = {
+    "obs": (_COLUMNS, "such as 'state_*', or 'price=p_*,charge=soc' for Dict observations"),
+    "action": (_COLUMNS, ""),
+    "reward": (_COLUMN, ""),
+    "next_obs": (_COLUMNS, ""),
+    "terminated": (_COLUMN, ""),
+    "truncated": (_COLUMN, ""),
+    "episode": (_COLUMN, "the episodes' ids"),
+    "step": (_COLUMN, "the order within an episode"),
+    "env": (_as_it_is(str, "SOURCE"), "gives the spaces and the time limit [train's --eval-env]"),
+    "env_kwargs": (KEYWORDS, "for that"),
+    "max_episode_steps": (count(1), "shorter episodes with no end flag count as terminated"),
+    "decimal": (choice(".", ","), "where a CSV file leaves it in doubt"),
+}
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading the dataset, where its names don't say enough")
+    for name, (kind, meaning) in DATASET_KEYS.items():
+        add_flag(group, name, kind, meaning, dest=f"dataset_{name}")
+
+
+def given(arguments: argparse.Namespace) -> dict[str, Any]:
+    flags = vars(arguments)
+    return {name: flags[f"dataset_{name}"] for name in DATASET_KEYS if f"dataset_{name}" in flags}
+
+
+def loaded(source: str, keywords: Mapping[str, Any]) -> Dataset:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="fastrl.cli")  # its report has them
+        return load_dataset(source, **keywords)
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("inspect", help="show a dataset's episodes, spaces and warnings")
+    parser.add_argument("source", metavar="DATASET", help="a file, or a Minari folder or id")
+    add_flags(parser)
+    parser.set_defaults(run=lambda x: show(loaded(x.source, given(x)).report))

@@ -1,0 +1,102 @@
+"""One training run, from its settings."""
+
+import time
+from collections.abc import Mapping
+from contextlib import closing
+from pathlib import Path
+from typing import Any
+
+from fastrl.agent.offline import OfflineAgent
+from fastrl.agent.ranks import launched
+from fastrl.algorithms.registry import ALGORITHMS, load, preset, presets
+from fastrl.cli.datasets import loaded
+from fastrl.cli.saved import EVALUATION_SEED, report
+from fastrl.cli.terminal import show
+from fastrl.runs.folder import CHECKPOINT
+
+_STEPS = 100_000
+
+
+def run(settings: Mapping[str, Any], resuming: bool) -> float | None:
+    """Returns the final evaluation's mean return, if there is one."""
+    kind, source, out = ALGORITHMS[settings["algorithm"]], settings.get("source"), settings["out"]
+    offline = issubclass(kind, OfflineAgent)
+    if settings["dataset"] and not offline:
+        raise ValueError(f"[dataset] has no meaning for {kind.__name__}")
+    tuned = presets(kind._name).get(source or "") if settings.get("preset", True) else None
+    steps = settings.get("steps", (tuned or {}).get("steps", _STEPS))
+    keywords = {x: settings[x] for x in ("engine", "device") if x in settings}
+    keywords |= {"distributed": True} if launched() else {}
+
+    def opened() -> Any:
+        if not offline:
+            return source
+        data = loaded(str(source), {"env": settings.get("eval_env"), **settings["dataset"]})
+        show(data.report)
+        return data
+
+    if resuming:
+        agent = load(
+            out, env=opened() if settings.get("moved") or not offline else None, **keywords
+        )
+        start = f"going on from step {agent.steps:,}"
+    else:
+        config = None if tuned is None else preset(kind._name, str(source))
+        keywords |= {"seed": settings.get("seed", 0), "init_from": settings.get("init_from")}
+        agent = kind(opened(), config, **keywords, **settings["options"])
+        start = f"starting from {'the defaults' if tuned is None else 'its preset'}"
+        start += f" and the weights of {settings['init_from']}" if "init_from" in settings else ""
+    with closing(agent):
+        backend = "" if offline else f" ({agent.env_backend} environment)"
+        show(f"{kind.__name__} on {source or 'its dataset'}{backend}, {start}")
+        show(f"Engine: {agent.engine} ({agent.engine_reason})")
+        evaluation = _evaluation(settings, offline, steps)
+        _learn(agent, steps, settings, evaluation)
+    if not evaluation or (agent._ranks and not agent._ranks.leads):
+        return None
+    return report(
+        agent, settings.get("eval_env", source), evaluation["eval_episodes"], EVALUATION_SEED
+    )
+
+
+def _evaluation(settings: Mapping[str, Any], offline: bool, steps: int) -> dict[str, Any]:
+    episodes = settings.get("eval_episodes", 10)
+    if offline and "eval_env" not in settings:
+        if "eval_every" in settings or episodes not in (0, 10):
+            raise ValueError("an offline run evaluates only with --eval-env")
+        return {}
+    if not episodes:
+        return {}
+    every = settings.get("eval_every", max(steps // 10, 1))
+    return {"eval_env": settings.get("eval_env"), "eval_every": every, "eval_episodes": episodes}
+
+
+def _learn(
+    agent: Any, steps: int, settings: Mapping[str, Any], evaluation: Mapping[str, Any]
+) -> None:
+    out, first, started = settings["out"], agent.steps, time.perf_counter()
+    if first and first >= steps:
+        show(f"The run has had its {steps:,} steps; --steps takes a larger total")
+        return
+
+    def tell_clipping(stats: Any) -> None:
+        if stats.iteration == 1 and hasattr(stats, "obs_clipped"):
+            show(f"The normaliser clips {stats.obs_clipped:.1%} of the first observations")
+
+    logging = {x: settings[x] for x in ("save_every", "best_by", "tensorboard") if x in settings}
+    callback = tell_clipping if "init_from" in settings else None
+    try:
+        agent.learn(
+            steps - first,
+            out=out,
+            callback=callback,
+            progress=settings.get("progress"),
+            **evaluation,
+            **logging,
+        )
+    except (KeyboardInterrupt, SystemExit):
+        if (Path(out) / CHECKPOINT).exists():
+            show(f"Saved at step {agent.steps:,}; to go on: fastrl resume {out}")
+        raise
+    seconds = time.perf_counter() - started
+    show(f"Trained for {agent.steps - first:,} steps in {seconds:.1f} s, and saved to {out}")

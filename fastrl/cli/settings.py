@@ -1,0 +1,113 @@
+"""All that `fastrl train` needs to know, from flags or from a TOML file."""
+
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from fastrl._arguments import integer, suggestion
+from fastrl.agent.config import UNSTORABLE, options_of
+from fastrl.agent.options import FLAG, Kind, choice, count
+from fastrl.algorithms.registry import ALGORITHMS
+from fastrl.cli.datasets import DATASET_KEYS
+from fastrl.engine.choice import ENGINES
+
+_LARGEST_FILE = 1 << 20
+
+
+def _check_text(name: str, value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be text, got {value!r}")
+    return value
+
+
+def _parse_seeds(text: str) -> list[int]:
+    spans = [part.partition("-") for part in text.split(",")]
+    ranges = [range(int(first), int(last if dash else first) + 1) for first, dash, last in spans]
+    if not all(0 < len(each) <= 10_000 for each in ranges):
+        raise ValueError(text)
+    return [seed for each in ranges for seed in each]
+
+
+def _check_seeds(name: str, value: Any) -> list[int]:
+    seeds = _parse_seeds(value) if isinstance(value, str) else value
+    if not isinstance(seeds, list) or not seeds:
+        raise TypeError(f"{name} must be a list of seeds, got {value!r}")
+    return sorted({integer(f"each of {name}", seed, 0) for seed in seeds})
+
+
+def _text(shown: str) -> Kind:
+    return Kind(_check_text, str, shown)
+
+
+SETTINGS = {
+    "steps": (count(0), "[the preset's, or 100000]"),
+    "seed": (count(0), "[0]"),
+    "seeds": (Kind(_check_seeds, _parse_seeds, "0-4"), "runs these side by side, and sums them up"),
+    "out": (_text("DIR"), "the run folder [a new one under runs/]"),
+    "engine": (choice(*ENGINES), "[auto]"),
+    "device": (_text("DEVICE"), "[cpu]"),
+    "init_from": (_text("DIR"), "starts from that run's weights and normalisers"),
+    "eval_env": (_text("SOURCE"), "evaluates there [online, another like the source]"),
+    "eval_every": (count(1), "[a tenth of the steps]"),
+    "eval_episodes": (count(0), "0 turns evaluation off [10]"),
+    "save_every": (count(1), "[about once a minute]"),
+    "best_by": (_text("KEY"), "return, or one of --info-keys; --best-by=-KEY takes the lowest"),
+    "tensorboard": (FLAG, "also logs for TensorBoard"),
+    "preset": (FLAG, "starts from the preset, if there is one [true]"),
+}
+_TABLES = ("options", "dataset", "record")
+
+
+def read_settings(path: Path, algorithm: str | None = None) -> dict[str, Any]:
+    """Options may stand under [options], or at the top. [record] only tells how a run was made."""
+    try:
+        if path.stat().st_size > _LARGEST_FILE:
+            raise ValueError("it is too large for a config")
+        data = path.read_bytes()
+        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        return _checked(tomllib.loads(text), algorithm)
+    except (ValueError, TypeError, RecursionError) as error:
+        raise ValueError(f"{path}: {error}") from None
+
+
+def _checked(given: Mapping[str, Any], algorithm: str | None) -> dict[str, Any]:
+    name = _check_text("algorithm", given.get("algorithm", algorithm) or "").lower()
+    if name not in ALGORITHMS or algorithm not in (None, name):
+        wanted = f"one of {', '.join(ALGORITHMS)}" if algorithm is None else repr(algorithm)
+        raise ValueError(f"algorithm must be {wanted}, got {given.get('algorithm')!r}")
+    options = options_of(ALGORITHMS[name]._config_type)
+    settings: dict[str, Any] = {"algorithm": name}
+    for table in _TABLES:
+        if not isinstance(content := given.get(table, {}), dict):
+            raise TypeError(f"{table} must be a table, such as [{table}]")
+        settings[table] = {key.replace("-", "_"): value for key, value in content.items()}
+    for written, value in given.items():
+        key = written.replace("-", "_")
+        if key in SETTINGS or key == "source":
+            kind = SETTINGS[key][0] if key in SETTINGS else _text("")
+            settings[key] = kind.check(key, _whole(value, kind))
+        elif key in settings["options"]:
+            raise ValueError(f"{key} is given twice")
+        elif key in options:
+            settings["options"][key] = value
+        elif key not in settings:
+            known = [*SETTINGS, *options, *_TABLES, "algorithm", "source"]
+            raise ValueError(f"unknown key {written!r}; {suggestion(key, known)}")
+    for table, keys in (("options", options), ("dataset", DATASET_KEYS)):
+        for key in settings[table].keys() - keys:
+            hint = "it belongs above every table" if key in SETTINGS else suggestion(key, keys)
+            raise ValueError(f"unknown key {key!r} under [{table}]; {hint}")
+    for key, value in settings["options"].items():
+        if value == UNSTORABLE:
+            raise ValueError(f"{key} was an object that a file can't hold: use fastrl from Python")
+        settings["options"][key] = _whole(value, options[key][0])
+    config = ALGORITHMS[name]._config_type._from_plain(settings["options"], {})
+    settings["options"] = {key: getattr(config, key) for key in settings["options"]}
+    return settings
+
+
+def _whole(value: Any, kind: Kind) -> Any:
+    """People write 1e6 for a count."""
+    counts = kind.shown in ("N", "N|none") and isinstance(value, float) and value.is_integer()
+    return int(value) if counts else value

@@ -1,0 +1,19 @@
+"""Printing. Text from users and files stays text, and among ranks only the first speaks."""
+
+import os
+import sys
+
+from fastrl.agent.ranks import launched
+
+
+def _harmless(text: object) -> str:
+    return "".join(x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in str(text))
+
+
+def show(text: object) -> None:
+    if not launched() or os.environ.get("RANK") == "0":
+        print(_harmless(text), flush=True)
+
+
+def complain(kind: str, message: object) -> None:
+    print(f"fastrl: {kind}: {_harmless(' '.join(str(message).split()))}", file=sys.stderr)

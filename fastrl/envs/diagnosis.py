@@ -1,0 +1,126 @@
+"""A short trial of an environment under random actions, to find what would hurt learning."""
+
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from copy import deepcopy
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import Env, spaces
+from gymnasium.utils.env_checker import check_env, data_equivalence
+from numpy.typing import NDArray
+
+from fastrl.envs.vector_steps import VectorSteps, pick
+from fastrl.spaces.actions import UNBOUNDED
+from fastrl.spaces.observations import ObservationLayout
+
+_MOST_SECONDS = 10
+_EXTREME = 1e4
+
+
+class Trial(NamedTuple):
+    obs: list[Any]
+    rewards: list[float]
+    lengths: list[int]  # of the episodes that ended
+    terminated: int
+    seconds_a_step: float
+
+
+def trial(env: Any, steps: int, seed: int) -> Trial:
+    """Of a VectorEnv, only the first environment is watched."""
+    single = isinstance(env, Env) and not hasattr(env, "num_envs")
+    vector = None if single else VectorSteps(env, ())
+    space = env.action_space if single else env.single_action_space
+    space.seed(0)
+    if vector:
+        obs, masks = vector.reset(seed)
+        obs, info = pick(obs, 0), {"action_mask": masks.get(0)}
+    else:
+        obs, info = env.reset(seed=seed)
+    seen, rewards, lengths, length, terminations, spent = [deepcopy(obs)], [], [], 0, 0, 0.0
+    while len(rewards) < steps and spent < _MOST_SECONDS:
+        mask = info.get("action_mask") if isinstance(space, spaces.Discrete) else None
+        action = space.sample(None if mask is None else np.asarray(mask, np.int8))
+        started = time.perf_counter()
+        if vector:
+            step = vector.step(np.stack([action] * env.num_envs))
+            obs, info = pick(step.obs, 0), {"action_mask": step.masks.get(0)}
+            reward, terminated, truncated = step.reward[0], step.terminated[0], step.truncated[0]
+        else:
+            obs, reward, terminated, truncated, info = env.step(action)
+        spent += (time.perf_counter() - started) / (env.num_envs if vector else 1)
+        seen.append(deepcopy(obs))
+        rewards.append(float(reward))
+        length += 1
+        if terminated or truncated:
+            lengths.append(length)
+            length, terminations = 0, terminations + bool(terminated)
+            obs, info = (obs, info) if vector else env.reset()
+    return Trial(seen, rewards, lengths, terminations, spent / len(rewards))
+
+
+def gymnasium_findings(make: Callable[[], Any]) -> list[str]:
+    """Its advice on bounds and wrappers is left out: fastrl scales actions and observations."""
+    env = make()
+    if hasattr(env, "num_envs"):
+        return []
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            check_env(env.unwrapped, skip_render_check=True, skip_close_check=True)
+            found = []
+        except Exception as error:
+            found = [str(error) or repr(error)]
+    found += [
+        str(x.message).partition("WARN: ")[2].removesuffix("\x1b[0m") or str(x.message)
+        for x in caught
+    ]
+    idle = ("symmetric and normalized", "infinity", "minimum and maximum values are equal")
+    kept = (x for x in dict.fromkeys(found) if not any(part in x for part in idle))
+    return [f"gymnasium's checker: {' '.join(x.split())[:300]}" for x in kept]
+
+
+def findings(make: Callable[[], Any], both: tuple[Any, Any], run: Trial) -> Iterator[str]:
+    observation_space, action_space = both
+    layout = ObservationLayout(observation_space)
+    rows = [layout.conform("obs", obs) for obs in run.obs]
+    for k, leaf in enumerate(layout.leaves):
+        space = observation_space
+        for key in leaf.path:
+            space = space[key]
+        table = np.array([row[k] for row in rows], np.float64).reshape(len(rows), -1)
+        yield from _observation_findings(f"obs{leaf.label}", space, table)
+    if isinstance(action_space, spaces.Box):
+        if max(abs(side).max() for side in (action_space.low, action_space.high)) >= UNBOUNDED:
+            yield "the actions are unbounded, so exploration stays near ±1: give the Box finite bounds"
+    if not np.isfinite(run.rewards).all():
+        yield "a reward is not finite, which stops training"
+    elif not 1 / _EXTREME < (size := np.abs(run.rewards).max()) < _EXTREME and size:
+        yield f"rewards reach {size:.3g}, an extreme scale: SAC, TD3, DQN and BCQ need reward_scale"
+    elif not np.ptp(run.rewards) and not run.terminated:
+        yield f"the reward was always {run.rewards[0]:g}: random actions find nothing to learn from"
+    if not run.lengths:
+        yield f"no episode ended in {len(run.rewards):,} steps: add a time limit, or no return is ever reported"
+    first, second = (trial(make(), 20, 1) for _ in range(2))
+    if not data_equivalence(first[:2], second[:2], exact=True) and np.isfinite(first.rewards).all():
+        yield "the seed is ignored, so no run can be repeated: draw from self.np_random, after super().reset(seed=seed)"
+
+
+def _observation_findings(name: str, space: Any, table: NDArray[Any]) -> Iterator[str]:
+    if not np.isfinite(table).all():
+        yield f"{name} is not always finite, which stops training"
+        return
+    if isinstance(space, spaces.Box):
+        outside = ((table < space.low.ravel()) | (table > space.high.ravel())).any(1)
+    else:
+        outside = np.array(
+            [not space.contains(x.reshape(space.shape).astype(space.dtype)) for x in table]
+        )
+    if outside.any():
+        yield f"{name} was outside its space in {outside.mean():.0%} of the steps, from {table.min():.4g} to {table.max():.4g}"
+    spread = table.std(0)
+    if (size := abs(table).max()) > _EXTREME:
+        yield f"{name} reaches {size:.3g}, an extreme scale: keep normalize_obs on"
+    if ((spread > 0) & (spread < 1e-5)).any():
+        yield f"{name} has a part that varies by only {spread[spread > 0].min():.1g}, an extreme scale that normalize_obs won't undo"
