@@ -1,9 +1,10 @@
-cmake_minimum_required(VERSION 3.20)
+cmake_minimum_required(VERSION 3.25.2)
 project(fastrl LANGUAGES CXX)
 
 option(FASTRL_WERROR "Treat warnings as errors" OFF)
 option(FASTRL_SANITIZE "Build with AddressSanitizer and UBSan" OFF)
 option(FASTRL_EXTENSION "Build the Python module, and not just the core library" ON)
+set(FASTRL_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO where nvcc is found")
 
 if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang")
   message(FATAL_ERROR "fastrl needs GCC or Clang: its kernels use their vector extensions")
@@ -17,7 +18,8 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 include_directories(csrc fastrl/include)
-add_compile_options(-Wall -Wextra -fno-math-errno $<$<BOOL:${FASTRL_WERROR}>:-Werror>)
+add_compile_options(
+  "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-fno-math-errno;$<$<BOOL:${FASTRL_WERROR}>:-Werror>>")
 if(FASTRL_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -O1 -g1)
   add_link_options(-fsanitize=address,undefined)
@@ -73,3 +75,25 @@ target_compile_options(_core PRIVATE $<$<NOT:$<BOOL:${FASTRL_SANITIZE}>>:-O2>)
 target_compile_definitions(_core PRIVATE
   FASTRL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 install(TARGETS _core DESTINATION fastrl)
+
+if(FASTRL_CUDA AND NOT FASTRL_SANITIZE)
+  include(CheckLanguage)
+  check_language(CUDA)
+  if(CMAKE_CUDA_COMPILER)
+    set(CMAKE_CUDA_ARCHITECTURES 80-real 90 CACHE STRING "sm_80, sm_90, and PTX for later cards")
+    enable_language(CUDA)
+  endif()
+  if(CMAKE_CUDA_COMPILER AND CMAKE_CUDA_COMPILER_VERSION VERSION_GREATER_EQUAL 12)
+    add_library(_cuda_kernels MODULE csrc/cuda/library.cu)
+    set_target_properties(_cuda_kernels PROPERTIES PREFIX "" CUDA_STANDARD 20
+      CUDA_RUNTIME_LIBRARY Static CUDA_VISIBILITY_PRESET hidden)
+    target_compile_options(_cuda_kernels PRIVATE $<$<BOOL:${FASTRL_WERROR}>:--Werror=all-warnings>)
+    list(JOIN CMAKE_CUDA_ARCHITECTURES " and " architectures)
+    string(REPLACE "-real" "" architectures "${architectures}")
+    target_compile_definitions(_cuda_kernels PRIVATE
+      FASTRL_CUDA_BUILD="nvcc ${CMAKE_CUDA_COMPILER_VERSION} for sm ${architectures}")
+    install(TARGETS _cuda_kernels DESTINATION fastrl)
+  elseif(NOT FASTRL_CUDA STREQUAL AUTO)
+    message(FATAL_ERROR "FASTRL_CUDA is ON, but there is no working nvcc of version 12 or later")
+  endif()
+endif()

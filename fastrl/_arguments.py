@@ -5,6 +5,8 @@ import math
 from collections.abc import Iterable
 from numbers import Integral, Real
 
+import torch
+
 
 def integer(name: str, value: object, low: int, high: int = 2**62) -> int:
     if type(value) is int and low <= value <= high:  # the abstract types are slow to test
@@ -37,6 +39,16 @@ def names(name: str, value: object) -> tuple[str, ...]:
     if not isinstance(each, tuple | list) or not all(isinstance(x, str) for x in each):
         raise TypeError(f"{name} must be a tuple of names, got {value!r}")
     return tuple(dict.fromkeys(each))
+
+
+def usable_device(device: torch.device | str) -> torch.device:
+    try:
+        probe = torch.zeros(1, device=device)
+        probe.cpu()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise ValueError(f"device {device!r} can't be used: {reason}") from None
+    return probe.device
 
 
 def suggestion(name: str, known: Iterable[str]) -> str:

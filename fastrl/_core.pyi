@@ -407,3 +407,64 @@ class Roller:
     ) -> None: ...
     def step(self, t: int, actions: _Array, /) -> None: ...
     def run(self, actor: Stepwise, actions: _Array, /) -> None: ...
+
+def sampler_state(seed: int, update: int, /) -> int: ...
+
+@final
+class CudaLibrary:
+    def __init__(self, path: str, /) -> None: ...
+    def description(self) -> str: ...
+
+_Ring: TypeAlias = tuple[Tensor, int, int, int]  # rows, capacity, row_bytes, added
+_Columns: TypeAlias = Sequence[tuple[int, int, Tensor, bool]]  # offset, bytes, table, later
+_Tensors: TypeAlias = tuple[Tensor | None, ...]
+
+@final
+class CudaCalls:
+    """csrc/bindings/cuda.cpp names the arrays of each call."""
+
+    def __init__(self, library: CudaLibrary, device: int, stream: int, /) -> None: ...
+    def scan32(
+        self, kind: int, sizes: Sequence[int], numbers: Sequence[float], arrays: _Tensors, /
+    ) -> None: ...
+    scan64 = scan32
+    def cg32(
+        self,
+        phase: int,
+        systems: int,
+        settings: tuple[int, int, float, float],
+        arrays: _Tensors,
+        operand: Tensor | None,
+        shared: bool,
+        scalars: Tensor,
+        /,
+    ) -> None: ...
+    cg64 = cg32
+    def write(self, ring: _Ring, columns: _Columns, count: int, /) -> None: ...
+    def gather(self, ring: _Ring, columns: _Columns, slots: Tensor, count: int, /) -> None: ...
+    def add(
+        self, ring: _Ring, columns: _Columns, arrays: _Tensors, envs: int, count: int, /
+    ) -> None: ...
+    def choose(
+        self,
+        ring: _Ring,
+        tree: Any,
+        arrays: _Tensors,
+        count: int,
+        sampler: int,
+        given: bool,
+        n_step: int,
+        gamma: float,
+        beta: float,
+        /,
+    ) -> None: ...
+    def prioritize(
+        self,
+        ring: _Ring,
+        tree: Any,
+        ids: Tensor,
+        priorities: Tensor | None,
+        raw: bool,
+        count: int,
+        /,
+    ) -> None: ...

@@ -32,7 +32,8 @@ def test_imports_run_one_way():
 def test_the_stub_names_what_the_extension_has():
     def names(node):
         return {
-            getattr(x, "name", None) or getattr(getattr(x, "target", None), "id", "_")
+            getattr(x, "name", None)
+            or getattr(getattr(x, "target", getattr(x, "targets", [None])[0]), "id", "_")
             for x in node.body
         }
 

@@ -173,6 +173,8 @@ BoundReplay::BoundReplay(py::object rows, const std::vector<FieldDescription>& g
 
 void bind_replay(py::module_& module) {
   module.attr("replay_header_bytes") = sizeof(Header);
+  module.def("sampler_state",
+             [](uint64_t seed, int64_t update) { return sampler_state(update_key(seed, update)); });
   py::class_<BoundReplay>(module, "Replay")
       .def(py::init<py::object, const std::vector<FieldDescription>&, Index, Index, double,
                     std::optional<double>, uint64_t>())

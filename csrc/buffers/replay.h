@@ -9,19 +9,12 @@
 #include <optional>
 #include <vector>
 
+#include "buffers/header.h"
 #include "buffers/ring.h"
 #include "buffers/sum_tree.h"
 #include "core/random.h"
 
 namespace fastrl {
-
-// The start of a row. The observation follows it, and then the action.
-struct Header {
-  int64_t link;  // the next row's id or, if negative, the complement of a slot among the finals
-  float reward;
-  uint8_t terminated;
-  uint8_t padding[3];
-};
 
 // Tables with the same rows. An observation's offsets count from its own start, and the action's
 // from the start of the observation.

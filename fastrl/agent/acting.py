@@ -58,9 +58,8 @@ class ActingModule(nn.Module):
 
     def __init__(self, model: Model) -> None:
         super().__init__()
-        self.normalizer, self.policy = (
-            copy.deepcopy(x).cpu() for x in (model.normalizer, model.policy)
-        )
+        self.normalizer = copy.deepcopy(model.normalizer).cpu()
+        self.policy = copy.deepcopy(model.policy).cpu()
         self._actions = model.actions
 
     def forward(self, leaves: list[Tensor], action_mask: Tensor | None) -> Tensor:

@@ -10,7 +10,7 @@ import torch
 from gymnasium import Space
 from torch import Tensor, nn
 
-from fastrl._arguments import integer
+from fastrl._arguments import integer, usable_device
 from fastrl.agent import checkpoints
 from fastrl.agent.env_link import Link
 from fastrl.agent.optimizers import Optimizers
@@ -41,6 +41,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
     _distributes: ClassVar[bool] = False
 
     _model: Any
+    _link: Any
     _optimizers: Optimizers
 
     def __init__(
@@ -74,7 +75,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
         self._config: ConfigT = (config or self._config_type()).replace(**options)  # type: ignore[assignment]
         self._seed = secrets.randbits(31) if seed is None else integer("seed", seed, 0, 2**63 - 1)
         self._device, self._wanted_engine = (
-            _usable(device),
+            usable_device(device),
             choice(*ENGINES).check("engine", engine),
         )
         if FLAG.check("distributed", distributed) and not self._distributes:
@@ -127,11 +128,13 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
 
     @property
     def observation_space(self) -> Space[Any]:
-        return self._link.spaces[0]
+        space: Space[Any] = self._link.spaces[0]
+        return space
 
     @property
     def action_space(self) -> Space[Any]:
-        return self._link.spaces[1]
+        space: Space[Any] = self._link.spaces[1]
+        return space
 
     @property
     def normalizer(self) -> ObservationNormalizer:
@@ -220,7 +223,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
 
     @property
     def _inferred_actions(self) -> bool:
-        return self._link.inferred_actions
+        return bool(self._link.inferred_actions)
 
     def _mask_size(self, wanted: bool) -> int:
         actions = getattr(self._model.actions, "layout", self._model.actions)
@@ -273,13 +276,3 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
 
     def _restore_experience(self, state: Mapping[str, Any]) -> None:
         pass
-
-
-def _usable(device: torch.device | str) -> torch.device:
-    try:
-        probe = torch.zeros(1, device=device)
-        probe.cpu()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise ValueError(f"device {device!r} can't be used: {reason}") from None
-    return probe.device

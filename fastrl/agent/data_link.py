@@ -24,7 +24,10 @@ class DataLink(Link):
         if not isinstance(source, Dataset):
             hint = ": read it with fastrl.load_dataset" * isinstance(source, str)
             raise TypeError(f"the source must be a Dataset, got {type(source).__name__}{hint}")
-        link = cls((source.observation_space, source.action_space), source._origin and source._name)
+        link = cls(
+            (source.observation_space, source.action_space),
+            source._name if source._origin else None,
+        )
         link.data, link.origin, link.fingerprint = source, source._origin, source._fingerprint()
         link.inferred_actions = source._rows.inferred
         return link

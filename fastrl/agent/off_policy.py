@@ -64,12 +64,17 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         if self._replay is None:
             space, config = self.action_space, self._config
             if isinstance(space, spaces.Box):
-                space = spaces.Box(*(x.astype(np.float32) for x in (space.low, space.high)))
+                space = spaces.Box(space.low.astype(np.float32), space.high.astype(np.float32))
             elif isinstance(space, spaces.Discrete):
                 space = spaces.Discrete(space.n, start=space.start)
             settings = {name: getattr(config, name) for name in _OF_THE_BUFFER}
             self._replay = ReplayBuffer(
-                config.capacity, self.observation_space, space, **settings, seed=self._seed
+                config.capacity,
+                self.observation_space,
+                space,
+                **settings,
+                seed=self._seed,
+                device=self._device,
             )
         return self._replay
 
@@ -106,10 +111,11 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
     def _exploration(self) -> Exploration:
         config, random, layout = self._config, self._streams.acting, self._layout
         t, shape = np.arange(config.rollout_steps), (config.rollout_steps, config.n_envs)
-        stored, steps = (x + t * config.n_envs for x in (self.replay._core.state()[0], self._steps))
+        stored, steps = (x + t * config.n_envs for x in (self.replay._added, self._steps))
         chance = np.where(
             np.maximum(stored, steps) < config.warmup_steps, 1, self._randomness(steps)
         )
+        action: Any
         if isinstance(space := self.action_space, spaces.Box):
             action = random.uniform(space.low, space.high, (*shape, *space.shape)).astype(
                 np.float32
@@ -155,7 +161,7 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         self._updates, self._ticks = int(state.get("updates", 0)), int(state.get("ticks", 0))
         if "replay" not in state:
             return
-        saved, config = ReplayBuffer._from_state(state["replay"]), self._config
+        saved, config = ReplayBuffer._from_state(state["replay"], None, self._device), self._config
         if saved.capacity == config.capacity and all(
             saved._settings[x] == getattr(config, x) for x in _OF_THE_BUFFER
         ):

@@ -63,7 +63,9 @@ class OfflineAgent(ReplayAgent[ConfigT, StatsT]):
             data, gamma = self._link.dataset(), getattr(self._config, "gamma", 1.0)
 
             def buffer(rows: Any) -> ReplayBuffer:
-                replay = ReplayBuffer(max(len(rows), 1), *self._link.spaces, gamma=gamma)
+                replay = ReplayBuffer(
+                    max(len(rows), 1), *self._link.spaces, gamma=gamma, device=self._device
+                )
                 data._add_to(replay, rows)
                 return replay
 

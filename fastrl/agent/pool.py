@@ -4,9 +4,10 @@ A rollout costs one round trip, and is bit for bit the one that a single process
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,7 +24,8 @@ from fastrl.envs.workers import Workers
 from fastrl.nets.weights import packed, unpack
 
 
-class Begin(NamedTuple):
+@dataclass
+class Begin:
     """Binds a policy to a tape."""
 
     engine: Engine

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import torch
 from torch import distributed
+from torch._C._distributed_c10d import PrefixStore
+from torch.distributed.rendezvous import rendezvous
 
 from fastrl._arguments import number
 from fastrl.envs.collector import Collected
@@ -46,10 +48,10 @@ def _group() -> Any:
         return distributed.new_group(timeout=timeout, backend="gloo")
     if "RANK" not in os.environ:
         raise ValueError("distributed=True needs a launch by torchrun")
-    store, rank, count = next(distributed.rendezvous("env://", timeout=timeout))
+    store, rank, count = next(rendezvous("env://", timeout=timeout))
     # torchrun's store outlives a restart, and still holds the addresses of the dead ranks.
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    store = distributed.PrefixStore(f"fastrl/{attempt}", store)
+    store = PrefixStore(f"fastrl/{attempt}", store)
     distributed.init_process_group(
         "gloo", store=store, rank=rank, world_size=count, timeout=timeout
     )
@@ -97,7 +99,7 @@ class Ranks:
         """Rank 0's."""
         tensor = self._padded(to_bytes(value) if self.leads else b"")
         self._run(distributed.broadcast, tensor, src=0)
-        return value if self.leads else self._read(tensor)  # type: ignore[no-any-return]
+        return value if self.leads else self._read(tensor)
 
     def gather(self, value: Any) -> list[Any]:
         """On rank 0, every rank's; elsewhere, nothing."""

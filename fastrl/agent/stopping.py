@@ -5,7 +5,10 @@ import threading
 from typing import Any, Self
 
 _GRACE_SECONDS = 0.5
-_USUAL = {signal.SIGINT: signal.default_int_handler, signal.SIGTERM: signal.SIG_DFL}
+_USUAL: dict[signal.Signals, Any] = {
+    signal.SIGINT: signal.default_int_handler,
+    signal.SIGTERM: signal.SIG_DFL,
+}
 
 
 class StopSignals:

@@ -139,17 +139,17 @@ class Training:
     def _guarded_iteration(self) -> Any:
         """Cut short, it leaves the agent as if it had never begun, wherever that can be done."""
         agent, link = self._agent, self._agent._link
-        undoable = self._slow and isinstance(link, EnvLink) and not hasattr(agent, "_replay")
-        before = (agent._streams.state(), link.position()) if undoable else None  # type: ignore[attr-defined]
+        undoable = self._slow and hasattr(agent, "collect")  # a replay buffer can't be taken back
+        before = (agent._streams.state(), link.position()) if undoable else None
         steps, started = agent.steps, time.perf_counter()
         try:
             self._signals.interruptible = True
             return agent._iterate()
-        except BaseException:
+        except (KeyboardInterrupt, SystemExit):
             self._signals.interruptible = False
-            if before and before[1] is not None and agent.steps == steps:
+            if before and isinstance(before[1], dict) and agent.steps == steps:
                 agent._streams.restore(before[0])
-                link.pending = before[1]  # type: ignore[attr-defined]
+                link.pending = before[1]
             raise
         finally:
             self._signals.interruptible = False

@@ -47,13 +47,14 @@ def _declared(name: str, declaration: Any) -> Field:
     return Field(tuple(integer(f"each size of {name}", size, 0) for size in sizes), dtype)
 
 
-def as_tensor(name: str, value: Any) -> Tensor:
-    """On the CPU, with its own dtype. Python's floats are float64 here."""
+def as_tensor(name: str, value: Any, device: torch.device | str = "cpu") -> Tensor:
+    """With its own dtype. Python's floats are float64 here."""
     try:
         if isinstance(value, Tensor):
-            return value.detach().cpu().to_dense().resolve_conj().resolve_neg()
+            return value.detach().to(device).to_dense().resolve_conj().resolve_neg()
         array = np.asarray(value)
-        return torch.from_numpy(np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"]))
+        array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"])
+        return torch.from_numpy(array).to(device)
     except (TypeError, ValueError, RuntimeError):
         raise TypeError(f"{name} must be a regular array of numbers, got {value!r:.60}") from None
 

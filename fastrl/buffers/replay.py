@@ -1,7 +1,8 @@
 """A replay buffer of transitions, for off-policy learning."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import Any, NamedTuple, Self
 
@@ -14,6 +15,9 @@ from torch import Tensor
 from fastrl._arguments import integer, number
 from fastrl._extension import core
 from fastrl.buffers.indexing import positions, sampler_seed
+from fastrl.buffers.on_device import MOST_COLUMNS, DeviceReplay
+from fastrl.buffers.placement import place
+from fastrl.buffers.steps import Part, on_device, on_host
 from fastrl.buffers.storage import allocate, fill, require_room
 from fastrl.files.state_file import PathLike, read_state, reading, write_state
 from fastrl.spaces.leaves import FLAG, SCALAR, Leaf, as_array
@@ -21,6 +25,8 @@ from fastrl.spaces.observations import ObservationLayout
 from fastrl.spaces.stored import space_from_state, space_to_state
 
 _TREE_BYTES = 11  # for each row: its weight, and its share of the sums and minima above it
+_CPU = torch.device("cpu")
+_HOST = torch.device("cpu")  # this very object asks for the CPU's kernels, with no other tried
 
 
 class ReplayBatch(NamedTuple):
@@ -46,6 +52,7 @@ class ReplayBuffer:
         priority_alpha: rows are drawn in proportion to priority to this power; None is uniform.
         seed: of sampling.
         mmap_dir: a folder. The rows then live in memory-mapped temporary files there.
+        device: of the samples. On a CUDA device the rows live there too, each with its next_obs.
     """
 
     def __init__(
@@ -60,6 +67,7 @@ class ReplayBuffer:
         seed: int | None = None,
         *,
         mmap_dir: PathLike | None = None,
+        device: torch.device | str = "cpu",
     ) -> None:
         self._capacity = integer("capacity", capacity, 1)
         self._envs = integer("n_envs", n_envs, 1, 2**24)
@@ -80,12 +88,19 @@ class ReplayBuffer:
         offsets = [0, *accumulate(leaf.size * leaf.dtype.itemsize for leaf in leaves)]
         row_bytes = core.replay_header_bytes + offsets[-1]
         what = f"a capacity of {capacity:,} rows of {row_bytes:,} bytes"
-        self._rows = allocate(self._capacity, row_bytes, mmap_dir, what)
         self._layout = [
             (x.shape, x.torch_dtype, at) for x, at in zip(leaves, offsets, strict=False)
         ]
-        self._finals = np.zeros((0, offsets[-2]), np.uint8)
-        self._start(sampler_seed(seed))
+        self._device, there = (_CPU, False) if device is _HOST else place(device, mmap_dir)
+        self._core: Any
+        if there and 2 * len(leaves) <= MOST_COLUMNS:
+            self._core = DeviceReplay(
+                self._device, self._capacity, self._layout, self._settings, sampler_seed(seed)
+            )
+        else:
+            self._rows = allocate(self._capacity, row_bytes, mmap_dir, what)
+            self._finals = np.zeros((0, offsets[-2]), np.uint8)
+            self._start(sampler_seed(seed))
 
     def _start(self, sampler: int) -> None:
         envs, n_step, gamma, alpha = self._settings.values()
@@ -117,35 +132,31 @@ class ReplayBuffer:
         Where an episode ends, `next_obs` is its final observation. Rows that aren't `valid`, such
         as the resets of a next-step VectorEnv, are left out.
         """
-        reward = as_array("reward", reward)
+        reward = reward if isinstance(reward, Tensor) else as_array("reward", reward)
         batch = () if self._envs == 1 and reward.ndim == 0 else (self._envs,)
-
-        def flags(name: str, value: Any) -> NDArray[Any]:
-            return np.ascontiguousarray(FLAG.conform(name, value, batch))
-
-        def sound(name: str, leaf: Leaf, value: Any) -> NDArray[Any]:
-            table = np.require(leaf.conform(name, value, batch), None, ["C", "A"])
-            if fault := leaf.fault(table, counted):
-                raise ValueError(f"{name}{leaf.label} from env {fault[0]} {fault[1]}")
-            return table
-
-        def sound_obs(name: str, value: Any) -> list[NDArray[Any]]:
-            parts = zip(
-                self._observations.leaves, self._observations.split(name, value), strict=True
-            )
-            return [sound(name, leaf, part) for leaf, part in parts]
-
-        counted = None if valid is None else flags("valid", valid)
-        step = (
-            [*sound_obs("obs", obs), sound("action", self._action, action)],
-            sound_obs("next_obs", next_obs),
-            sound("reward", SCALAR, reward),
-            flags("terminated", terminated),
-            flags("truncated", truncated),
-        )
+        if valid is not None:
+            valid = np.ascontiguousarray(FLAG.conform("valid", valid, batch))
+        leaves, split = self._observations.leaves, self._observations.split
+        parts = [
+            *(Part("obs", *pair) for pair in zip(leaves, split("obs", obs), strict=True)),
+            Part("action", self._action, action),
+            *(
+                Part("next_obs", *pair)
+                for pair in zip(leaves, split("next_obs", next_obs), strict=True)
+            ),
+            Part("reward", SCALAR, reward),
+            Part("terminated", FLAG, terminated),
+            Part("truncated", FLAG, truncated),
+        ]
+        if isinstance(self._core, DeviceReplay):
+            tensors = on_device(parts, batch, valid, self._device)
+            with self._lock:
+                self._core.add(tensors[:-3], tensors[-3:], valid)
+            return
+        tables, middle = on_host(parts, batch, valid), len(leaves) + 1
         with self._lock:
             self._spare_finals(self._envs)
-            self._core.add(*step, counted)
+            self._core.add(tables[:middle], tables[middle:-3], *tables[-3:], valid)
 
     def _extend(
         self, obs_and_action: list[Any], next_obs: list[Any], *outcomes: NDArray[Any]
@@ -161,7 +172,7 @@ class ReplayBuffer:
             while done < len(outcomes[0]):
                 self._spare_finals(1)
                 rest = ([x[done:] for x in each] for each in (obs_and_action, next_obs))
-                done += self._core.extend(*rest, *(x[done:] for x in outcomes))  # type: ignore[call-arg]
+                done += self._core.extend(*rest, *(x[done:] for x in outcomes))
 
     def _spare_finals(self, count: int) -> None:
         """Makes room for `count` more rows that end a segment."""
@@ -198,6 +209,11 @@ class ReplayBuffer:
         return self._batch(shaped(first), shaped(after), *shaped(rest))
 
     def _batch(self, first: list[Tensor], after: list[Tensor], *rest: Tensor) -> ReplayBatch:
+        if self._device != _CPU:
+            first, after, moved = (
+                [x.to(self._device) for x in each] for each in (first, after, rest)
+            )
+            rest = tuple(moved)
         join, (reward, discount, id, weight) = self._observations.join, rest
         return ReplayBatch(join(first[:-1]), first[-1], reward, join(after), discount, id, weight)
 
@@ -222,16 +238,21 @@ class ReplayBuffer:
             write_state(path, "replay buffer", self._state())
 
     def _state(self) -> dict[str, Any]:
+        return {
+            "capacity": self._capacity,
+            "observation_space": space_to_state(self._observations.space),
+            "action_space": space_to_state(self._action_space),
+            "settings": self._settings,
+            **(self._core.state() if isinstance(self._core, DeviceReplay) else self._rows_state()),
+        }
+
+    def _rows_state(self) -> dict[str, Any]:
         added, sampler, open_rows, largest = self._core.state()
         prioritised = self._settings["priority_alpha"] is not None
         weights = np.empty(self._core.size() * prioritised)
         if prioritised:
             self._core.copy_weights(weights)
         return {
-            "capacity": self._capacity,
-            "observation_space": space_to_state(self._observations.space),
-            "action_space": space_to_state(self._action_space),
-            "settings": self._settings,
             "added": added,
             "sampler": sampler,
             "open_rows": open_rows,
@@ -242,15 +263,25 @@ class ReplayBuffer:
         }
 
     @classmethod
-    def load(cls, path: PathLike, *, mmap_dir: PathLike | None = None) -> Self:
+    def load(
+        cls, path: PathLike, *, mmap_dir: PathLike | None = None, device: torch.device | str = "cpu"
+    ) -> Self:
+        device, _ = place(device, mmap_dir)
         state = read_state(path, "replay buffer", mapped=True)
         with reading(path):
-            return cls._from_state(state, mmap_dir)
+            return cls._from_state(state, mmap_dir, device)
 
     @classmethod
-    def _from_state(cls, state: Mapping[str, Any], mmap_dir: PathLike | None = None) -> Self:
+    def _from_state(
+        cls, state: Mapping[str, Any], mmap_dir: PathLike | None, device: torch.device
+    ) -> Self:
         spaces = map(space_from_state, (state["observation_space"], state["action_space"]))
-        replay = cls(state["capacity"], *spaces, **state["settings"], mmap_dir=mmap_dir)  # type: ignore[arg-type]
+        replay = cls(
+            state["capacity"], *spaces, **state["settings"], mmap_dir=mmap_dir, device=device
+        )  # type: ignore[arg-type]
+        if isinstance(replay._core, DeviceReplay):
+            replay._core.restore(cls._from_state(state, None, _HOST)._state())
+            return replay
         replay._start(state["sampler"])
         fill(replay._rows[: min(state["added"], replay._capacity)], state["rows"])
         if len(state["finals"]):
@@ -262,4 +293,20 @@ class ReplayBuffer:
 
     def __deepcopy__(self, _: Any) -> Self:
         with self._lock:
-            return self._from_state(self._state(), self._mmap_dir)
+            return self._from_state(self._state(), self._mmap_dir, self._device)
+
+    @property
+    def _added(self) -> int:
+        return int(
+            self._core.added if isinstance(self._core, DeviceReplay) else self._core.state()[0]
+        )
+
+    @contextmanager
+    def _on_host(self) -> Iterator["ReplayBuffer"]:
+        """For work on all rows. A device's buffer lends a copy, and takes its changes back."""
+        if not isinstance(self._core, DeviceReplay):
+            yield self
+            return
+        with self._lock:
+            yield (host := self._from_state(self._state(), None, _HOST))
+            self._core.restore(host._state())

@@ -12,8 +12,12 @@ from fastrl._arguments import integer
 from fastrl._extension import core
 from fastrl.buffers.fields import Field, as_bytes, as_tensor, declared, inferred
 from fastrl.buffers.indexing import positions, sampler_seed
+from fastrl.buffers.on_device import DeviceRing, allocate_on
+from fastrl.buffers.placement import place
 from fastrl.buffers.storage import allocate, fill, padded, require_room
 from fastrl.files.state_file import PathLike, read_state, reading, write_state
+
+_CPU = torch.device("cpu")
 
 
 class RingBuffer:
@@ -24,6 +28,7 @@ class RingBuffer:
         fields: maps each name to (shape, dtype). Without it, the first row decides.
         mmap_dir: a folder. The rows then live in a memory-mapped temporary file there, and may
             be larger than memory.
+        device: of the samples. On a CUDA device, the rows live there too.
     """
 
     def __init__(
@@ -33,24 +38,32 @@ class RingBuffer:
         *,
         fields: Mapping[str, tuple[Any, Any]] | None = None,
         mmap_dir: PathLike | None = None,
+        device: torch.device | str = "cpu",
     ) -> None:
         self._capacity = integer("capacity", capacity, 1)
         self._seed, self._mmap_dir = sampler_seed(seed), mmap_dir
+        self._device, self._on_device = place(device, mmap_dir)
         self._lock = threading.Lock()
         self._fields: dict[str, Field] = {}
-        self._core: core.Ring | None = None
+        self._core: core.Ring | DeviceRing | None = None
         self._add_as_it_stands: Callable[[dict[str, Any]], bool] = lambda _: False
         if fields is None:
             require_room(self._capacity, mmap_dir, f"a capacity of {capacity:,}, at a byte a row,")
         else:
             self._allocate(declared(fields))
 
-    def _allocate(self, fields: dict[str, Field]) -> core.Ring:
+    def _allocate(self, fields: dict[str, Field]) -> core.Ring | DeviceRing:
         offsets = [0, *accumulate(field.bytes for field in fields.values())]
         what = f"a capacity of {self._capacity:,} rows of {offsets[-1]:,} bytes"
-        self._rows = allocate(self._capacity, padded(offsets[-1]), self._mmap_dir, what)
         layout = [(*field, at) for field, at in zip(fields.values(), offsets, strict=False)]
-        self._core = core.Ring(self._rows, list(fields), layout, self._seed)
+        if self._on_device:
+            self._rows = allocate_on(self._device, self._capacity, padded(offsets[-1]), what)
+            self._core = DeviceRing(self._rows, list(fields), layout, self._seed)
+        else:
+            self._rows = torch.from_numpy(
+                allocate(self._capacity, padded(offsets[-1]), self._mmap_dir, what)
+            )
+            self._core = core.Ring(self._rows, list(fields), layout, self._seed)
         self._fields, self._add_as_it_stands = fields, self._core.add
         return self._core
 
@@ -89,7 +102,10 @@ class RingBuffer:
             wanted = f"the fields {list(self._fields)}" if self._fields else "at least one field"
             raise ValueError(f"a row must have {wanted}, got {list(values)}")
         fields = self._fields or {k: inferred(k, value, batched) for k, value in values.items()}
-        tensors = {name: as_tensor(name, values[name]) for name in fields}
+        tensors = {
+            name: as_tensor(name, values[name], self._device if self._on_device else "cpu")
+            for name in fields
+        }
         first = next(iter(fields))
         batch = tuple(tensors[first].shape[:batched])
         if batched and not batch:
@@ -105,7 +121,11 @@ class RingBuffer:
         with self._lock:
             if self._core is None:
                 raise ValueError("can't sample from an empty buffer")
-            return self._core.sample(batch_size)
+            tables = self._core.sample(batch_size)
+        return tables if self._device == _CPU else self._moved(tables)
+
+    def _moved(self, tables: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: x.to(self._device) for name, x in tables.items()}
 
     def __getitem__(self, index: Any) -> dict[str, Tensor]:
         """Copies of rows. 0 is the oldest, and −1 the newest."""
@@ -114,7 +134,9 @@ class RingBuffer:
             if self._core is None and wanted.size:
                 raise IndexError("the buffer is empty")
             tables = self._core.at(wanted) if self._core else {}
-        return {name: x.reshape(wanted.shape + x.shape[1:]) for name, x in tables.items()}
+        return {
+            name: x.reshape(wanted.shape + x.shape[1:]) for name, x in self._moved(tables).items()
+        }
 
     def save(self, path: PathLike) -> None:
         """Writes the rows and the sampler's state. An earlier file is replaced in one step."""
@@ -124,15 +146,18 @@ class RingBuffer:
                 [name, list(field.shape), str(field.dtype).removeprefix("torch.")]
                 for name, field in self._fields.items()
             ]
-            rows = torch.from_numpy(self._rows[: self._size()]) if self._core else None
+            rows = self._rows[: self._size()] if self._core else None
             state = {"capacity": self._capacity, "fields": fields, "added": added, "rows": rows}
             write_state(path, "ring buffer", {**state, "sampler": sampler})
 
     @classmethod
-    def load(cls, path: PathLike, *, mmap_dir: PathLike | None = None) -> Self:
+    def load(
+        cls, path: PathLike, *, mmap_dir: PathLike | None = None, device: torch.device | str = "cpu"
+    ) -> Self:
+        place(device, mmap_dir)  # so that a mistake in these isn't blamed on the file
         state = read_state(path, "ring buffer", mapped=True)
         with reading(path):
-            ring = cls(state["capacity"], mmap_dir=mmap_dir)
+            ring = cls(state["capacity"], mmap_dir=mmap_dir, device=device)
             ring._seed = integer("sampler", state["sampler"], 0, 2**64 - 1)
             if state["fields"]:
                 fields = {

@@ -60,9 +60,9 @@ def allocate(rows: int, row_bytes: int, mmap_dir: PathLike | None, what: str) ->
     return np.frombuffer(memory, np.uint8).reshape(rows, row_bytes)
 
 
-def fill(rows: NDArray[np.uint8], saved: Tensor) -> None:
+def fill(rows: NDArray[np.uint8] | Tensor, saved: Tensor) -> None:
     if tuple(saved.shape) != rows.shape or saved.dtype != torch.uint8:
         raise ValueError(
             f"it declares {list(rows.shape)} bytes of rows, but holds {list(saved.shape)}"
         )
-    rows[:] = saved.numpy()
+    torch.as_tensor(rows).copy_(saved)

@@ -56,7 +56,6 @@ def _check(arguments: argparse.Namespace) -> None:
     exact = envs.from_id or offers_state(envs.parts[0])
     show(f"Episodes      {len(run.lengths):,} in {len(run.rewards):,} random steps{lengths}")
     show(f"Cost          {run.seconds_a_step * 1e6:,.1f} µs a step{twin}")
-    show(
-        f"Resuming      {'goes on in mid-episode' if exact else 'begins new episodes: it has no state_dict'}"
-    )
+    resuming = "goes on in mid-episode" if exact else "begins new episodes: it has no state_dict"
+    show(f"Resuming      {resuming}")
     show("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found")

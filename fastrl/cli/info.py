@@ -9,12 +9,23 @@ import torch
 
 from fastrl._extension import __version__, core
 from fastrl.envs.compiled import get_include
+from fastrl.ops import cuda
 
 
 def add_commands(commands: Any) -> None:
     parser = commands.add_parser("info", help="show what was built, and what is in use")
     parser.add_argument("--include", action="store_true", help="only the folder of fastrl_env.h")
     parser.set_defaults(run=_show)
+
+
+def _cuda() -> str:
+    library, seen = cuda.library(), torch.cuda.is_available()
+    if isinstance(library, str):
+        return f"{library}; CUDA tensors use torch operations"
+    device = (
+        f"in use on {torch.cuda.get_device_name()}" if seen else "not in use: torch sees no GPU"
+    )
+    return f"built with {library.description()}; {device}"
 
 
 def _show(arguments: argparse.Namespace) -> None:
@@ -25,6 +36,7 @@ def _show(arguments: argparse.Namespace) -> None:
         "fastrl": f"{__version__}, built with {core.compiler}",
         "SIMD": f"{core.simd_level()} (FASTRL_SIMD can force {', '.join(core.simd_levels())})",
         "threads": torch.get_num_threads() if core.threads_available() else "1 (no OpenMP)",
+        "CUDA": _cuda(),
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
         **{name: version(name) for name in ("torch", "numpy", "gymnasium")},
     }

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from contextlib import redirect_stdout
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import tomli_w
 import torch
@@ -36,7 +36,8 @@ def run_seeds(settings: Mapping[str, Any], resuming: bool) -> None:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     at_once = min(max((cores or 1) // (settings["options"].get("workers") or 1), 1), len(seeds))
     show(
-        f"{len(seeds)} seeds of {settings['algorithm']} on {settings['source']}, {at_once} at a time, in {out}"
+        f"{len(seeds)} seeds of {settings['algorithm']} on {settings['source']}, "
+        f"{at_once} at a time, in {out}"
     )
     if returns := [x for x in _side_by_side(settings, resuming, at_once) if x is not None]:
         for name, statistic in (("Mean", None), ("Interquartile mean", interquartile_mean)):
@@ -58,10 +59,10 @@ def _side_by_side(settings: Mapping[str, Any], resuming: bool, at_once: int) -> 
                 process.start()
                 theirs.close()
                 running[ours] = seed, process
-            for pipe in wait(list(running)):
+            for pipe in cast(list[Connection], wait(list(running))):
                 seed, process = running[pipe]
                 try:
-                    result = pipe.recv()  # type: ignore[union-attr]
+                    result = pipe.recv()
                 except EOFError:
                     result = "its process died"
                 if isinstance(result, str):

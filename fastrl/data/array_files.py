@@ -142,7 +142,9 @@ def _by_episode(arrays: Mapping[str, Any]) -> Log:
     ended, terminated = np.zeros((2, stops[-1]), np.bool_)
     ended[stops - 1] = True
     terminated[stops - 1] = [bool(arrays[f"terminated_{k}"][()]) for k in range(count)]
-    keys = {(str(j),): f"observations_{{}}_{j}" for j in range(parts)} or {(): "observations_{}"}
+    keys: Any = {(str(j),): f"observations_{{}}_{j}" for j in range(parts)} or {
+        (): "observations_{}"
+    }
     action = joined("actions_{}")
     return Log(
         format="HDF5 (d3rlpy 2)",

@@ -143,15 +143,16 @@ class Dataset:
 
     def _add_to(self, replay: ReplayBuffer, rows: NDArray[np.int64]) -> None:
         data = self._rows
-        for chunk in chunks(len(rows), sum(table[0].nbytes for table in data.obs)):
-            index = rows[chunk]
-            replay._extend(
-                [table[index] for table in (*data.obs, data.action)],
-                data.next_obs(index),
-                data.reward[index],
-                data.terminated[index],
-                data.truncated[index] | np.isin(index, data.ends),
-            )
+        with replay._on_host() as host:
+            for chunk in chunks(len(rows), sum(table[0].nbytes for table in data.obs)):
+                index = rows[chunk]
+                host._extend(
+                    [table[index] for table in (*data.obs, data.action)],
+                    data.next_obs(index),
+                    data.reward[index],
+                    data.terminated[index],
+                    data.truncated[index] | (data.ends[np.searchsorted(data.ends, index)] == index),
+                )
 
     def _fingerprint(self) -> str:
         digest, data = hashlib.sha256(), self._rows

@@ -14,7 +14,7 @@ from fastrl.data.log import Log
 def dataset_of(replay: ReplayBuffer, action_space: Space[Any]) -> Dataset:
     """Each segment becomes an episode. csrc/buffers/replay.h describes the rows."""
     layout = replay._observations
-    with replay._lock:
+    with replay._on_host() as replay, replay._lock:
         size, added = replay._core.size(), replay._core.state()[0]
         if not size:
             raise ValueError("the replay buffer is empty")

@@ -87,8 +87,7 @@ def _through(graph: Graph, node: Node, g: Symbol) -> Iterator[Symbol]:
         case "slice":
             sizes = (node.which, x.features - node.which - node.features)
             before, after = ([g.sum(-1).apply("affine", features=n)] if n else [] for n in sizes)
-            first, *rest = (*before, g, *after)
-            yield first.join(*rest)
+            yield Symbol.join(*before, g, *after)
         case "join":
             at = 0
             for part in node.inputs:

@@ -199,9 +199,9 @@ class Symbol:
         return chosen.masked_fill(~self, 0) + otherwise.masked_fill(self, 0)
 
     def huber_loss(self, target: Any, reduction: str, **_: Any) -> "Symbol":
-        error = self - target
+        error: Symbol = self - target
         slope = error.clamp(-1, 1)
-        return slope * (error - 0.5 * slope)
+        return slope * (error - slope * 0.5)
 
     def detach(self) -> "Symbol":
         with torch.no_grad():

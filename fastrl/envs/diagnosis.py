@@ -38,7 +38,8 @@ def trial(env: Any, steps: int, seed: int) -> Trial:
         obs, info = pick(obs, 0), {"action_mask": masks.get(0)}
     else:
         obs, info = env.reset(seed=seed)
-    seen, rewards, lengths, length, terminations, spent = [deepcopy(obs)], [], [], 0, 0, 0.0
+    rewards: list[float] = []
+    seen, lengths, length, terminations, spent = [deepcopy(obs)], [], 0, 0, 0.0
     while len(rewards) < steps and spent < _MOST_SECONDS:
         mask = info.get("action_mask") if isinstance(space, spaces.Discrete) else None
         action = space.sample(None if mask is None else np.asarray(mask, np.int8))
@@ -91,9 +92,9 @@ def findings(make: Callable[[], Any], both: tuple[Any, Any], run: Trial) -> Iter
             space = space[key]
         table = np.array([row[k] for row in rows], np.float64).reshape(len(rows), -1)
         yield from _observation_findings(f"obs{leaf.label}", space, table)
-    if isinstance(action_space, spaces.Box):
-        if max(abs(side).max() for side in (action_space.low, action_space.high)) >= UNBOUNDED:
-            yield "the actions are unbounded, so exploration stays near ±1: give the Box finite bounds"
+    box = isinstance(action_space, spaces.Box)
+    if box and np.abs([action_space.low, action_space.high]).max() >= UNBOUNDED:
+        yield "the actions are unbounded, so exploration stays near ±1: give the Box finite bounds"
     if not np.isfinite(run.rewards).all():
         yield "a reward is not finite, which stops training"
     elif not 1 / _EXTREME < (size := np.abs(run.rewards).max()) < _EXTREME and size:
@@ -101,10 +102,13 @@ def findings(make: Callable[[], Any], both: tuple[Any, Any], run: Trial) -> Iter
     elif not np.ptp(run.rewards) and not run.terminated:
         yield f"the reward was always {run.rewards[0]:g}: random actions find nothing to learn from"
     if not run.lengths:
-        yield f"no episode ended in {len(run.rewards):,} steps: add a time limit, or no return is ever reported"
+        yield f"no episode ended in {len(run.rewards):,} steps: add a time limit"
     first, second = (trial(make(), 20, 1) for _ in range(2))
     if not data_equivalence(first[:2], second[:2], exact=True) and np.isfinite(first.rewards).all():
-        yield "the seed is ignored, so no run can be repeated: draw from self.np_random, after super().reset(seed=seed)"
+        yield (
+            "the seed is ignored, so no run can be repeated: draw from self.np_random, after "
+            "super().reset(seed=seed)"
+        )
 
 
 def _observation_findings(name: str, space: Any, table: NDArray[Any]) -> Iterator[str]:
@@ -118,9 +122,15 @@ def _observation_findings(name: str, space: Any, table: NDArray[Any]) -> Iterato
             [not space.contains(x.reshape(space.shape).astype(space.dtype)) for x in table]
         )
     if outside.any():
-        yield f"{name} was outside its space in {outside.mean():.0%} of the steps, from {table.min():.4g} to {table.max():.4g}"
+        yield (
+            f"{name} was outside its space in {outside.mean():.0%} of the steps, "
+            f"and ran from {table.min():.4g} to {table.max():.4g}"
+        )
     spread = table.std(0)
     if (size := abs(table).max()) > _EXTREME:
         yield f"{name} reaches {size:.3g}, an extreme scale: keep normalize_obs on"
     if ((spread > 0) & (spread < 1e-5)).any():
-        yield f"{name} has a part that varies by only {spread[spread > 0].min():.1g}, an extreme scale that normalize_obs won't undo"
+        yield (
+            f"{name} has a part that varies by only {spread[spread > 0].min():.1g}, an extreme "
+            "scale that normalize_obs won't undo"
+        )

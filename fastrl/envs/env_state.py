@@ -77,7 +77,7 @@ class EpisodeLog:
         first = self._rollouts[0][0]
         if min(step for step, _ in self.began) < first:
             raise NotRestorableError(f"an episode has run for over {_LONGEST_REPLAY:,} steps")
-        action, reward = (np.concatenate([x[k] for x in self._rollouts]) for k in (1, 2))  # type: ignore[misc]
+        action, reward = (np.concatenate([x[k] for x in self._rollouts]) for k in (1, 2))
         return [
             {
                 "start": start,

@@ -11,15 +11,17 @@ from torch.compiler import is_compiling
 from fastrl._arguments import integer, number
 from fastrl._extension import core
 from fastrl.ops.arrays import Operands, as_tensor, plain, transformed, working_dtype
-from fastrl.ops.cg_autograd import ThroughResidual, dense_product
+from fastrl.ops.cg_autograd import ThroughResidual
 from fastrl.ops.cg_definition import (
     MOST_STEPS,
     Settings,
     Solution,
     default_steps,
+    dense_product,
     effective_tolerance,
     solve_in_torch,
 )
+from fastrl.ops.cuda_cg import solve_by_products
 
 _NAME = "conjugate_gradient"
 
@@ -127,6 +129,8 @@ def _by_products(
     def solve(target: Tensor, start: Tensor | None, settings: Settings) -> Solution:
         run: Callable[..., Solution] = core.solve_by_products
         arguments = (products, target.detach().contiguous(), start, diagonal)
+        if solution := solve_by_products(*arguments, settings):
+            return solution
         if target.is_cpu and type(target) in (Tensor, torch.nn.Parameter):
             return run(*arguments, *settings)
         return solve_in_torch(*arguments, settings, can_read=True)

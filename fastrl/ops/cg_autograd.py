@@ -9,11 +9,14 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from fastrl._extension import core
-from fastrl.ops.cg_definition import Settings, Solution, default_steps, solve_in_torch
-
-
-def dense_product(A: Tensor) -> Callable[[Tensor], Tensor]:
-    return lambda v: (v.unsqueeze(-2) @ A.mT).squeeze(-2)
+from fastrl.ops.cg_definition import (
+    Settings,
+    Solution,
+    default_steps,
+    dense_product,
+    solve_in_torch,
+)
+from fastrl.ops.cuda_cg import solve_dense
 
 
 def _warn_unless_converged(*statuses: Tensor) -> None:
@@ -41,6 +44,7 @@ def _solve(
     x0, diagonal = (v if v is None else v.detach().contiguous() for v in (x0, preconditioner))
     settings = Settings(steps, tolerance, damping)
     solution: Solution | None = core.solve(A, b, x0, diagonal, *settings)
+    solution = solution or solve_dense(A, b, x0, diagonal, settings)
     solution = solution or solve_in_torch(dense_product(A), b, x0, diagonal, settings, True)
     if forward_status is not None:  # checked here, where torch.compile needn't trace it
         _warn_unless_converged(forward_status, solution[3])

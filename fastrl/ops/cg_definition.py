@@ -39,6 +39,10 @@ def effective_tolerance(tolerance: float | None, item_bytes: int) -> float:
     return default if tolerance is None else max(tolerance, least)
 
 
+def dense_product(A: Tensor) -> Callable[[Tensor], Tensor]:
+    return lambda v: (v.unsqueeze(-2) @ A.mT).squeeze(-2)
+
+
 def solve_in_torch(
     multiply: Callable[[Tensor], Tensor],
     b: Tensor,

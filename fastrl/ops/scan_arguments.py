@@ -9,10 +9,9 @@ from torch import Tensor
 
 from fastrl._arguments import integer, number
 from fastrl._extension import core
-from fastrl.ops import scan_definitions as definitions
+from fastrl.ops import cuda_scans, scan_definitions
 from fastrl.ops.arrays import Operands, plain, traced, transformed, working_dtype
-
-RETURNS, GAE, VTRACE, N_STEP = 1, 2, 3, 4  # csrc/cpu/scan.h: ScanKind
+from fastrl.ops.scan_definitions import GAE, N_STEP, RETURNS, VTRACE
 
 _NAMES = {RETURNS: "discounted_returns", GAE: "gae", VTRACE: "vtrace", N_STEP: "n_step_returns"}
 _REQUIRED = {
@@ -56,8 +55,11 @@ def general_scan(kind: int, *arguments: Any) -> Any:
     ready = [*map(x.get, _FLOATS + _FLAGS), x.get("gamma", gamma)]
     ready += [gae_lambda, rho_max, c_max, n, axis, None]
     results = None if traced() else core.scan(kind, *ready)
+    numbers = (gamma, gae_lambda, rho_max, c_max)
+    if results is None and not traced() and not transformed():
+        results = cuda_scans.scan(kind, x, numbers, n, axis)
     if results is None:
-        results = _by_definition(kind, x, gamma, gae_lambda, rho_max, c_max, n, axis)
+        results = scan_definitions.scan(kind, x, numbers, n, axis)
     paired = kind in (GAE, VTRACE)
     results = results if paired else (results,)
     if out is not None:
@@ -106,36 +108,6 @@ def _check_next_value(name: str, x: dict[str, Tensor], shape: torch.Size, needs_
             f"{name}: {cause} is bootstrapped where it ends, so next_value must have reward's "
             f"shape {list(shape)}"
         )
-
-
-def _by_definition(
-    kind: int,
-    x: dict[str, Tensor],
-    gamma: Any,
-    gae_lambda: float,
-    rho_max: float,
-    c_max: float,
-    n: int,
-    axis: int,
-) -> Any:
-    full = x["reward"].dim()
-    x = {name: t.movedim(axis, 0) if t.dim() == full else t for name, t in x.items()}
-    reward = x["reward"]
-    next_value = x.get("next_value", reward.new_zeros(reward.shape[1:]))
-    if next_value.dim() < full:
-        earlier = x.get("value", torch.zeros_like(reward))[1:]
-        next_value = torch.cat([earlier, next_value[None]])[: len(reward)]
-    discount = x["gamma"] if "gamma" in x else torch.full_like(reward, gamma)
-    steps = definitions.steps(reward, next_value, x["terminated"], x.get("truncated"), discount)
-    if kind == RETURNS:
-        return definitions.discounted_returns(steps).movedim(0, axis)
-    if kind == N_STEP:
-        return definitions.n_step_returns(steps, n).movedim(0, axis)
-    if kind == GAE:
-        pair = definitions.gae(steps, x["value"], gae_lambda)
-    else:
-        pair = definitions.vtrace(steps, x["value"], x["log_ratio"], gae_lambda, rho_max, c_max)
-    return pair[0].movedim(0, axis), pair[1].movedim(0, axis)
 
 
 def _write(operands: Operands, results: tuple[Tensor, ...], out: Any) -> None:

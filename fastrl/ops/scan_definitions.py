@@ -4,6 +4,7 @@ These serve autograd, torch.compile and devices with no kernel. All rest on one 
 `fastrl::reverse_scan`, whose gradient is the same scan run the other way.
 """
 
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -12,13 +13,16 @@ from torch import Tensor
 from fastrl._extension import core
 from fastrl.ops.arrays import transformed
 
-_LINEAR = 0  # csrc/cpu/scan.h: ScanKind
+LINEAR, RETURNS, GAE, VTRACE, N_STEP = range(5)  # csrc/cpu/scan.h: ScanKind
+
+# Other devices' kernels for `reverse_scan`. Each gives None where it can't serve.
+KERNELS: list[Callable[[Tensor, Tensor], Tensor | None]] = []
 
 
 def reverse_scan(offset: Tensor, slope: Tensor) -> Tensor:
     """y[t] = offset[t] + slope[t]·y[t + 1], and 0 after the end. A zero slope stops a NaN too."""
     if transformed():
-        return _by_halving(offset, slope)
+        return by_halving(offset, slope)
     result: Tensor = torch.ops.fastrl.reverse_scan(offset, slope)
     return result
 
@@ -31,7 +35,7 @@ def _affine(offset: Tensor, slope: Tensor, x: Tensor) -> Tensor:
     return offset + slope * torch.where(slope == 0, x.nan_to_num(0, 0, 0), x)
 
 
-def _by_halving(offset: Tensor, slope: Tensor) -> Tensor:
+def by_halving(offset: Tensor, slope: Tensor) -> Tensor:
     """Joins neighbouring steps and recurses: linear work in log T rounds."""
     length = len(offset)
     if length <= 1:
@@ -39,7 +43,7 @@ def _by_halving(offset: Tensor, slope: Tensor) -> Tensor:
     if length % 2:
         offset, slope = (torch.cat([x, torch.zeros_like(x[:1])]) for x in (offset, slope))
     joined = _affine(offset[::2], slope[::2], offset[1::2])
-    even = _by_halving(joined, _affine(torch.zeros_like(joined), slope[::2], slope[1::2]))
+    even = by_halving(joined, _affine(torch.zeros_like(joined), slope[::2], slope[1::2]))
     odd = _affine(offset[1::2], slope[1::2], _following(even))
     return torch.stack([even, odd], dim=1).flatten(0, 1)[:length]
 
@@ -47,9 +51,11 @@ def _by_halving(offset: Tensor, slope: Tensor) -> Tensor:
 def _run(offset: Tensor, slope: Tensor) -> Tensor:
     offset, slope = offset.detach().contiguous(), slope.detach().contiguous()
     result: Tensor | None = core.scan(
-        _LINEAR, offset, None, None, None, None, None, slope, 1.0, 1.0, 1.0, 1, 0, None
+        LINEAR, offset, None, None, None, None, None, slope, 1.0, 1.0, 1.0, 1, 0, None
     )
-    return _by_halving(offset, slope) if result is None else result
+    for kernel in KERNELS:
+        result = kernel(offset, slope) if result is None else result
+    return by_halving(offset, slope) if result is None else result
 
 
 def _remember(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
@@ -77,7 +83,7 @@ class Steps(NamedTuple):
     cut: Tensor
 
 
-def steps(
+def _steps(
     reward: Tensor, next_value: Tensor, terminated: Tensor, truncated: Tensor | None, gamma: Tensor
 ) -> Steps:
     ended = terminated if truncated is None else terminated | truncated
@@ -123,3 +129,26 @@ def n_step_returns(s: Steps, n: int) -> Tensor:
     tail, tail_reach = reverse_scan(offset, slope), slope.flip(0).cumprod(0).flip(0)
     straddling = _affine(tail[1:, :-1], tail_reach[1:, :-1], head[:-1, 1:])
     return torch.cat([head[-1:, :-1], straddling]).transpose(0, 1).flatten(0, 1)[:length]
+
+
+def scan(kind: int, x: Mapping[str, Tensor], numbers: tuple[Any, ...], n: int, axis: int) -> Any:
+    """Any of them, on checked arrays by name. `numbers` are gamma, gae_lambda, rho_max and c_max."""
+    gamma, gae_lambda, rho_max, c_max = numbers
+    full = x["reward"].dim()
+    x = {name: t.movedim(axis, 0) if t.dim() == full else t for name, t in x.items()}
+    reward = x["reward"]
+    next_value = x.get("next_value", reward.new_zeros(reward.shape[1:]))
+    if next_value.dim() < full:
+        earlier = x.get("value", torch.zeros_like(reward))[1:]
+        next_value = torch.cat([earlier, next_value[None]])[: len(reward)]
+    discount = x["gamma"] if "gamma" in x else torch.full_like(reward, gamma)
+    steps = _steps(reward, next_value, x["terminated"], x.get("truncated"), discount)
+    if kind == RETURNS:
+        return discounted_returns(steps).movedim(0, axis)
+    if kind == N_STEP:
+        return n_step_returns(steps, n).movedim(0, axis)
+    if kind == GAE:
+        pair = gae(steps, x["value"], gae_lambda)
+    else:
+        pair = vtrace(steps, x["value"], x["log_ratio"], gae_lambda, rho_max, c_max)
+    return pair[0].movedim(0, axis), pair[1].movedim(0, axis)

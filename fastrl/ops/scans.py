@@ -19,7 +19,8 @@ from torch import Tensor
 
 from fastrl._extension import core
 from fastrl.ops.arrays import traced
-from fastrl.ops.scan_arguments import GAE, N_STEP, RETURNS, VTRACE, general_scan
+from fastrl.ops.scan_arguments import general_scan
+from fastrl.ops.scan_definitions import GAE, N_STEP, RETURNS, VTRACE
 
 Array = TypeVar("Array", NDArray[Any], Tensor)
 Numbers: TypeAlias = ArrayLike | Tensor

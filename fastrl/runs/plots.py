@@ -86,7 +86,9 @@ def draw(axes: Any, runs: Sequence[Run], x: str, metric: str, label: str, number
     at, middle, deviation = min(curves, key=lambda curve: curve[0][-1])
     low, high = middle - deviation, middle + deviation
     if len(curves) > 1:
-        middle, low, high = interval(np.stack([np.interp(at, *curve[:2]) for curve in curves], -1))
+        middle, low, high = interval(
+            np.stack([np.interp(at, curve[0], curve[1]) for curve in curves], -1)
+        )
         label += f" ({len(curves)} seeds)"
     colour, marker = _COLOURS[number % len(_COLOURS)], "o" if len(at) < 15 else None
     axes.fill_between(at, low, high, color=colour, alpha=0.18, linewidth=0)

@@ -18,7 +18,7 @@ def interquartile_mean(values: NDArray[Any]) -> Any:
 def interval(
     values: ArrayLike, statistic: Callable[[Any], Any] | None = None
 ) -> tuple[Any, Any, Any]:
-    """A statistic of the last axis (None is the mean), and its 95% percentile bootstrap interval."""
+    """A statistic of the last axis (None is the mean), and its 95% bootstrap interval."""
     table = np.asarray(values, np.float64)
     measure, count = statistic or (lambda x: x.mean(-1)), table.shape[-1]
     draws = np.random.default_rng(0).integers(count, size=(_RESAMPLES, count))
