@@ -1,12 +1,17 @@
 import json
 import os
+import shlex
+import sys
+import warnings
 from pathlib import Path
 
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
 
+import emulation
 from fastrl._extension import core
+from fastrl.cli.main import main
 
 settings.register_profile(
     "seeded",
@@ -32,6 +37,47 @@ def simd_level(request):
     core.set_simd_level(before)
 
 
+@pytest.fixture(scope="session")
+def emulator(tmp_path_factory):
+    return emulation.build(tmp_path_factory.mktemp("emulator"))
+
+
+@pytest.fixture(params=[*core.simd_levels(), *emulation.ORDERS])
+def kernels(request, monkeypatch):
+    """Each build of the CPU's kernels, and the CUDA ones in the emulator."""
+    if request.param in emulation.ORDERS:
+        emulation.install(monkeypatch, request.getfixturevalue("emulator"), request.param)
+        yield request.param
+        return
+    before = core.simd_level()
+    core.set_simd_level(request.param)
+    yield request.param
+    core.set_simd_level(before)
+
+
+@pytest.fixture(params=["cpu", *emulation.ORDERS])
+def storage(request, monkeypatch):
+    """The buffers' kernels, which no SIMD level changes."""
+    if request.param != "cpu":
+        emulation.install(monkeypatch, request.getfixturevalue("emulator"), request.param)
+
+
+@pytest.fixture
+def run(capsys, monkeypatch):
+    """A command line, for its exit code and what it printed."""
+    monkeypatch.setattr(sys, "path", list(sys.path))
+
+    def run(command):
+        try:
+            with warnings.catch_warnings(action="default"):
+                code = main(shlex.split(command))
+        except SystemExit as exit:
+            code = exit.code
+        return code, *capsys.readouterr()
+
+    return run
+
+
 @pytest.fixture(params=["native", "torch"])
 def engine(request):
     return request.param
@@ -44,7 +90,12 @@ def set_threads():
 
 
 @pytest.fixture(scope="session")
-def return_vectors():
+def outside_data():
     if not (folder := os.environ.get("FASTRL_TEST_DATA")):
         pytest.skip("FASTRL_TEST_DATA doesn't name the folder of outside test data")
-    return json.loads((Path(folder) / "return_vectors.json").read_text())
+    return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def return_vectors(outside_data):
+    return json.loads((outside_data / "return_vectors.json").read_text())

@@ -6,8 +6,10 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 from gymnasium.vector.utils import batch_space
+from torch.utils._pytree import tree_map
 
 import fastrl
+from fastrl.algorithms.registry import ALGORITHMS
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 RAW = {"normalize_obs": False, "normalize_reward": False}
@@ -149,6 +151,8 @@ def flat(*modules):
 
 
 def weights(agent):
+    if hasattr(agent, "networks"):
+        return flat(agent.networks, agent.targets)
     return flat(agent.policy, agent.critic)
 
 
@@ -157,7 +161,7 @@ def everything(agent):
     states = [s for optimizer in agent.optimizers for s in optimizer.state.values()]
     moments = [x.flatten() for s in states if s.get("step", 1) > 0 for _, x in sorted(s.items())]
     statistics = [x.flatten() for x in agent.normalizer.buffers()]
-    counts = torch.tensor([agent.steps, *agent._reward_scale], dtype=torch.float64)
+    counts = torch.tensor([agent.steps, *getattr(agent, "_reward_scale", ())], dtype=torch.float64)
     return torch.cat([weights(agent), *moments, *statistics, counts])
 
 
@@ -168,3 +172,36 @@ def shake(agent, seed=0, size=0.3):
         for p in agent._model.parameters():
             p += torch.randn(p.shape, generator=generator) * size / p.shape[-1] ** 0.5
     return agent
+
+
+def random_dataset(observation_space, action_space, rows=200, seed=0):
+    rollout = random_rollout(observation_space, action_space, rows, 1, seed=seed)
+    fields = ("obs", "action", "reward", "next_obs", "terminated", "truncated")
+    return fastrl.Dataset.from_arrays(
+        **{name: tree_map(lambda x: x[:, 0], getattr(rollout, name)) for name in fields},
+        observation_space=observation_space,
+        action_space=action_space,
+    )
+
+
+def tiny(name, env="Pendulum-v1", **options):
+    """An agent of any algorithm, whose iteration is 32 steps, or else 100 updates."""
+    kind, env = ALGORITHMS[name], "CartPole-v1" if (name, env) == ("dqn", "Pendulum-v1") else env
+    small = {"hidden": (8,), "seed": 0}
+    if name in ("bcq", "bc"):
+        live = gym.make(env) if isinstance(env, str) else env()
+        data = random_dataset(live.observation_space, live.action_space)
+        return kind(data, **small | {"batch_size": 16} | options)
+    small |= {"n_envs": 2, "rollout_steps": 16}
+    if name in ("sac", "td3", "dqn"):
+        small |= {"batch_size": 16, "warmup_steps": 10, "capacity": 100}
+    return kind(env, **small | options)
+
+
+def assert_same_rows(found, expected):
+    assert (found.observation_space, found.action_space) == (
+        expected.observation_space,
+        expected.action_space,
+    )
+    for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated"):
+        tree_map(np.testing.assert_array_equal, getattr(found, name), getattr(expected, name))

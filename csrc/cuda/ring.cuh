@@ -10,7 +10,7 @@ constexpr int kCopyThreads = 128;
 constexpr int kRowsABlock = kCopyThreads / kWarp;
 
 // By a whole warp, in words where they are aligned.
-__device__ inline void copy(std::byte* to, const std::byte* from, Index bytes) {
+__device__ inline void copy_by_warp(std::byte* to, const std::byte* from, Index bytes) {
   const auto by = [&](auto word) {
     using Word = decltype(word);
     for (Index i = threadIdx.x % kWarp; i < bytes / Index{sizeof(Word)}; i += kWarp) {
@@ -36,7 +36,7 @@ __device__ inline std::byte* row_with(const Ring& ring, int64_t id) {
 __device__ inline void pack(const Columns& columns, Index i, std::byte* row) {
   for (int k = 0; k < columns.count; ++k) {
     const Columns::Column& c = columns.each[k];
-    copy(row + c.offset, c.table + i * c.bytes, c.bytes);
+    copy_by_warp(row + c.offset, c.table + i * c.bytes, c.bytes);
   }
 }
 
@@ -52,7 +52,7 @@ static __global__ void gather_rows(const Ring ring, const Columns columns, const
     const Columns::Column& c = columns.each[k];
     const int64_t slot = slots[c.later ? count + i : i];
     if (slot < 0 || slot >= ring.capacity) continue;
-    copy(c.table + i * c.bytes, ring.rows + slot * ring.row_bytes + c.offset, c.bytes);
+    copy_by_warp(c.table + i * c.bytes, ring.rows + slot * ring.row_bytes + c.offset, c.bytes);
   }
 }
 

@@ -95,9 +95,7 @@ class EnvLink(Link):
 
     def _check(self, config: EnvOptions) -> None:
         if config.env_backend not in ("auto", self.backend):
-            raise ValueError(
-                f"env_backend={config.env_backend!r}, but this source has no {config.env_backend} twin"
-            )
+            raise ValueError(f"env_backend: this source has no {config.env_backend} twin")
         if config.info_keys and self.backend == "compiled":
             raise ValueError("info_keys can't serve a compiled environment, which has no info")
         single = self.maker is not None and self.envs is not None and len(self.envs) == 1

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from gymnasium import spaces
 from torch import Tensor, nn
-from torch.nn.functional import huber_loss
 
 from fastrl.agent.blueprint import Blueprint
 from fastrl.agent.offline import OfflineAgent, OfflineStats
@@ -152,7 +151,7 @@ class _Discrete(Method):
 
     def update(self, batch: Minibatch, step: Step) -> None:
         target, q = self.td_target(batch, step), self.q(batch.obs, batch.action)
-        critic_loss = huber_loss(q, target, reduction="none")
+        critic_loss = (q - target).square()
         logits = self.networks["imitator"](batch.obs)
         imitation = -logits.log_softmax(-1).gather(-1, batch.action).flatten()
         step.report(critic1_loss=critic_loss, policy_loss=imitation, mean_q=q)

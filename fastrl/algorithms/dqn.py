@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from gymnasium import spaces
 from torch import Tensor
-from torch.nn.functional import huber_loss
 
 from fastrl.agent.blueprint import Blueprint
 from fastrl.agent.off_policy import OffPolicyAgent, OffPolicyStats
@@ -44,7 +43,7 @@ class _Method(Method):
 
     def update(self, batch: Minibatch, step: Step) -> None:
         target, q = self.td_target(batch, step), self.q(batch.obs, batch.action)
-        loss = batch.weight * huber_loss(q, target, reduction="none")
+        loss = batch.weight * (q - target).square()
         step.report(critic_loss=loss, mean_q=q)
         step.prioritize((q - target).abs() + LEAST_PRIORITY)
         step.descend(loss, "critic")

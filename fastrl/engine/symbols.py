@@ -198,11 +198,6 @@ class Symbol:
     def where(self, chosen: "Symbol", otherwise: "Symbol") -> "Symbol":
         return chosen.masked_fill(~self, 0) + otherwise.masked_fill(self, 0)
 
-    def huber_loss(self, target: Any, reduction: str, **_: Any) -> "Symbol":
-        error: Symbol = self - target
-        slope = error.clamp(-1, 1)
-        return slope * (error - slope * 0.5)
-
     def detach(self) -> "Symbol":
         with torch.no_grad():
             return self * 1

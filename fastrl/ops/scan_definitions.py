@@ -132,7 +132,7 @@ def n_step_returns(s: Steps, n: int) -> Tensor:
 
 
 def scan(kind: int, x: Mapping[str, Tensor], numbers: tuple[Any, ...], n: int, axis: int) -> Any:
-    """Any of them, on checked arrays by name. `numbers` are gamma, gae_lambda, rho_max and c_max."""
+    """Any of them, on checked arrays. `numbers` are gamma, gae_lambda, rho_max and c_max."""
     gamma, gae_lambda, rho_max, c_max = numbers
     full = x["reward"].dim()
     x = {name: t.movedim(axis, 0) if t.dim() == full else t for name, t in x.items()}

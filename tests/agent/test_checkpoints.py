@@ -68,11 +68,13 @@ def test_schedules_and_the_kl_weight_go_on():
     agent.learn(128, callback=lambda stats: stats.steps < 64).save("a")
     loaded = fastrl.load("a", env=Counter)
     assert loaded.kl_coef == 0.8
-    assert loaded.update(loaded.collect()).lr == 5e-4
+    with pytest.warns(UserWarning, match="new episodes begin.*no state_dict"):
+        assert loaded.update(loaded.collect()).lr == 5e-4
 
 
 def test_keywords_change_options(saved):
-    loaded = fastrl.load("a", lr=0, n_envs=2).learn(1)
+    with pytest.warns(UserWarning, match="new episodes begin.*n_envs has changed"):
+        loaded = fastrl.load("a", lr=0, n_envs=2).learn(1)
     assert loaded.steps == 96
     assert torch.equal(weights(loaded), weights(saved))
     for name, value in [("hidden", (8,)), ("activation", "relu"), ("normalize_reward", False)]:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from contextlib import closing
 
 import pytest
 import torch
@@ -15,6 +16,7 @@ CHANGES = {
     "n_envs": (3, {}),
     "rollout_steps": (12, {}),
     "env_kwargs": ({"g": 5.0}, {}),
+    "env_backend": ("gymnasium", {}),
     "gamma": (0.5, {}),
     "gae_lambda": (0.5, {}),
     "hidden": ((8, 4), {}),
@@ -65,18 +67,20 @@ CHANGES = {
     "critic_batch_size": (7, {}),
 }
 # These must change nothing that is learned.
-NEUTRAL = {"chunk_size": 5, "env_backend": "gymnasium"}
+NEUTRAL = {"chunk_size": 5, "workers": 2}
 FIELDS = [
     pytest.param(kind, field.name, id=f"{kind.__name__}-{field.name}")
     for kind in (fastrl.PPO, fastrl.A2C, fastrl.TRPO)
     for field in dataclasses.fields(kind._config_type)
+    if field.name != "info_keys"  # which only reports: see tests/envs/test_info.py
 ]
 
 
 @functools.cache
 def trained(kind, engine, text):
     config = kind._config_type.from_toml(text)
-    return weights(kind("Pendulum-v1", config, seed=0, engine=engine).learn(64))
+    with closing(kind("Pendulum-v1", config, seed=0, engine=engine)) as agent:
+        return weights(agent.learn(64))
 
 
 def outcome(kind, engine, options):

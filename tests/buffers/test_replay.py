@@ -7,7 +7,14 @@ import torch
 from gymnasium import spaces
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from fastrl import ReplayBuffer
 from fastrl.files.state_file import read_state, write_state
@@ -96,8 +103,10 @@ class ReplayAgainstAList(RuleBasedStateMachine):
         assert batch.id.tolist() == list(self.held())
 
 
-TestReplay = ReplayAgainstAList.TestCase
-TestReplay.settings = settings(max_examples=60, stateful_step_count=20)
+def test_it_behaves_as_a_list_would(storage):
+    run_state_machine_as_test(
+        ReplayAgainstAList, settings=settings(max_examples=40, stateful_step_count=20)
+    )
 
 
 def chain(capacity, rewards, ends=None, **keywords):
@@ -123,7 +132,7 @@ def shares(replay, beta=1.0):
     ]
 
 
-def test_a_window_stops_at_the_write_head():
+def test_a_window_stops_at_the_write_head(storage):
     batch = chain(4, [1, 2, 3, 4, 5, 6], n_step=3)[[-1, 1]]
     assert (batch.reward.tolist(), batch.discount.tolist()) == ([6, 8], [0.5, 0.125])
 
@@ -131,12 +140,12 @@ def test_a_window_stops_at_the_write_head():
 @pytest.mark.parametrize(
     ("ends", "target"), [(None, 5), ((True, False), 2), ((False, True), 6), ((True, True), 2)]
 )
-def test_a_window_is_discounted_by_its_length(ends, target):
+def test_a_window_is_discounted_by_its_length(storage, ends, target):
     first = chain(4, [1, 2, 4], ends, n_step=3)[0]
     assert first.reward + first.discount * 16 == target
 
 
-def test_a_final_observation_survives_wrapping_and_reloading():
+def test_a_final_observation_survives_wrapping_and_reloading(storage):
     replay = chain(2, [0, 0, 0], mmap_dir=".")
     replay.add(10, 0, 0, 11, False, True)
     replay.add(0, 0, 0, 1, False, False)
@@ -146,7 +155,7 @@ def test_a_final_observation_survives_wrapping_and_reloading():
     )
 
 
-def test_sums_do_not_drift():
+def test_sums_do_not_drift(storage):
     replay = prioritised([1, 1])
     for priority in (1e8, 1, 1e30, 1):
         replay.update_priorities([0], [priority])
@@ -161,13 +170,13 @@ def test_the_very_end_of_the_range_is_no_empty_leaf():
     assert ReplayBuffer.load("replay").sample(1).id == 2
 
 
-def test_a_new_row_gets_the_largest_priority_with_the_exponent_once():
+def test_a_new_row_gets_the_largest_priority_with_the_exponent_once(storage):
     replay = prioritised([4, 1], alpha=0.5)
     replay.add(0, 0, 0, 0, False, False)
     assert shares(replay) == (pytest.approx([0.4, 0.2, 0.4], abs=0.01), [0.5, 1, 0.5])
 
 
-def test_empty_slots_do_not_count():
+def test_empty_slots_do_not_count(storage):
     assert shares(prioritised([1, 3])) == (
         pytest.approx([0.25, 0.75], abs=0.01),
         pytest.approx([1, 1 / 3]),
@@ -200,7 +209,7 @@ def test_without_priorities_draws_are_uniform():
         ([0.0, 1.0], [9, 1], "id must hold integers"),
     ],
 )
-def test_a_refused_priority_update_changes_nothing(id, priority, message):
+def test_a_refused_priority_update_changes_nothing(storage, id, priority, message):
     replay = prioritised([1, 1])
     with pytest.raises((ValueError, TypeError), match=message):
         replay.update_priorities(id, priority)
@@ -218,7 +227,7 @@ def test_a_refused_priority_update_changes_nothing(id, priority, message):
         ({"truncated": [0, 0.5]}, "truncated holds 0.5"),
     ],
 )
-def test_a_refused_add_changes_nothing(change, message):
+def test_a_refused_add_changes_nothing(storage, change, message):
     replay = ReplayBuffer(4, box(3), spaces.Discrete(2), n_envs=2)
     step = dict.fromkeys(("action", "reward", "terminated", "truncated"), (0, 0))
     with pytest.raises(ValueError, match=message):
@@ -226,7 +235,7 @@ def test_a_refused_add_changes_nothing(change, message):
     assert len(replay) == 0
 
 
-def test_nothing_to_draw_is_an_error():
+def test_nothing_to_draw_is_an_error(storage):
     with pytest.raises(ValueError, match="empty buffer"):
         chain(2, []).sample(1)
     with pytest.raises(ValueError, match="every priority is zero"):

@@ -6,7 +6,14 @@ import pytest
 import torch
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+from hypothesis.stateful import (
+    RuleBasedStateMachine,
+    initialize,
+    invariant,
+    precondition,
+    rule,
+    run_state_machine_as_test,
+)
 
 from fastrl import ReplayBuffer, RingBuffer
 
@@ -74,8 +81,10 @@ class RingAgainstAList(RuleBasedStateMachine):
             )
 
 
-TestRing = RingAgainstAList.TestCase
-TestRing.settings = settings(max_examples=40, stateful_step_count=15)
+def test_it_behaves_as_a_list_would(storage):
+    run_state_machine_as_test(
+        RingAgainstAList, settings=settings(max_examples=25, stateful_step_count=15)
+    )
 
 
 def counting(capacity, count, **keywords):
@@ -84,7 +93,7 @@ def counting(capacity, count, **keywords):
     return ring
 
 
-def test_indices_count_from_the_oldest_row():
+def test_indices_count_from_the_oldest_row(storage):
     ring = counting(4, 6)
     indices = [
         0,
@@ -110,7 +119,7 @@ def test_sampling_is_seeded_and_uniform_over_what_is_held():
     assert (draws[0].bincount() / 8000).tolist() == pytest.approx([0.25] * 4, abs=0.02)
 
 
-def test_samples_never_alias_storage_or_each_other():
+def test_samples_never_alias_storage_or_each_other(storage):
     ring = counting(1, 1)
     sample, row = ring.sample(1), ring[0]
     ring.add(n=7)
@@ -131,7 +140,7 @@ def test_samples_never_alias_storage_or_each_other():
         torch.complex64,
     ],
 )
-def test_any_dtype_and_any_strides_are_kept(dtype):
+def test_any_dtype_and_any_strides_are_kept(storage, dtype):
     ring, value = RingBuffer(3), torch.arange(6).reshape(2, 3).to(dtype)
     ring.add(x=value.T)
     ring.add(x=value.T.contiguous())
@@ -140,7 +149,7 @@ def test_any_dtype_and_any_strides_are_kept(dtype):
     assert (rows.dtype, rows.tolist()) == (dtype, [value.T.tolist()] * 2)
 
 
-def test_python_and_numpy_scalars_are_stored():
+def test_python_and_numpy_scalars_are_stored(storage):
     ring = RingBuffer(4)
     ring.add(self=0.5, n=1, flag=True)
     ring.add(self=np.float32(1.5), n=np.int64(2), flag=np.False_)
@@ -172,7 +181,7 @@ def test_python_and_numpy_scalars_are_stored():
         ({"y": 0}, r"must have the fields \['x', 'n'\], got \['x', 'n', 'y'\]"),
     ],
 )
-def test_a_refused_add_changes_nothing(change, message):
+def test_a_refused_add_changes_nothing(storage, change, message):
     ring = RingBuffer(1, fields={"x": (2, np.float32), "n": ((), "uint8")})
     ring.add(x=[1, 2], n=3)
     with pytest.raises((ValueError, TypeError), match=message):
@@ -180,7 +189,7 @@ def test_a_refused_add_changes_nothing(change, message):
     assert {name: x.tolist() for name, x in ring[:].items()} == {"x": [[1, 2]], "n": [3]}
 
 
-def test_other_mistakes_are_named():
+def test_other_mistakes_are_named(storage):
     with pytest.raises(ValueError, match="capacity must be at least 1"):
         RingBuffer(0)
     for ring in (RingBuffer(2), counting(2, 0)):

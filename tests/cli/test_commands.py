@@ -1,26 +1,10 @@
-import sys
 from pathlib import Path
 
 import pytest
 
 import fastrl
-from fastrl.cli.main import main
 
 QUICK = "--steps 64 --n-envs 1 --rollout-steps 32 --eval-episodes 2"
-
-
-@pytest.fixture
-def run(capsys, monkeypatch):
-    monkeypatch.setattr(sys, "path", list(sys.path))
-
-    def run(command):
-        try:
-            code = main(command.split())
-        except SystemExit as exit:
-            code = exit.code
-        return code, *capsys.readouterr()
-
-    return run
 
 
 def test_train_writes_a_run_that_eval_scores(run):

@@ -33,7 +33,7 @@ def in_a_batch(A, b, **keywords):
 
 
 @pytest.fixture(params=[conjugate_gradient, in_a_batch, by_products, by_definition])
-def solve(request, simd_level):
+def solve(request, kernels):
     return request.param
 
 

@@ -14,14 +14,14 @@ def of_kind(return_vectors, kind):
     ]
 
 
-def test_gae(return_vectors, simd_level):
+def test_gae(return_vectors, kernels):
     for x, expected, tolerance in of_kind(return_vectors, "gae_returns"):
         arrays = (x[key] for key in ("rewards", "values", "next_values", "terminated", "truncated"))
         target = fastrl.ops.gae(*arrays, gamma=x["gamma"], gae_lambda=x["lambda"])[1]
         np.testing.assert_allclose(target, expected, **tolerance)
 
 
-def test_n_step_returns_by_scan_and_by_replay(return_vectors, simd_level):
+def test_n_step_returns_by_scan_and_by_replay(return_vectors, kernels):
     for x, expected, tolerance in of_kind(return_vectors, "nstep_ring"):
         keys = ("rewards", "next_values", "terminated", "truncated")
         arrays = [np.array(x[key])[x["indices"]] for key in keys]

@@ -13,7 +13,7 @@ G = ([1.0, 1, 1], [1.0, 2, 3], [2.0, 10, 4])
 
 
 @pytest.fixture(params=["numpy", "tensor", "autograd"])
-def array(request, simd_level):
+def array(request, kernels):
     def make(values):
         x = np.asarray(values)
         x = x.astype(np.float32) if x.dtype.kind == "f" else x

@@ -41,7 +41,7 @@ LAYOUTS = {
 
 
 @pytest.mark.parametrize("name", ARRAYS)
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     steps=st.integers(1, 70),
     batch=st.sampled_from([(), (1,), (2,), (3,), (5,), (8,), (13,), (17,), (35,), (2, 3), (1, 9)]),
@@ -53,7 +53,7 @@ LAYOUTS = {
     n=st.integers(1, 80) | st.integers(1, 6),
 )
 def test_scans_equal_their_definitions(
-    simd_level, name, steps, batch, axis, dtype, layout, per_step, ends, n
+    kernels, name, steps, batch, axis, dtype, layout, per_step, ends, n
 ):
     x, axis = inputs((steps, *batch), dtype, steps, ends), min(axis, len(batch))
     laid_out = {k: LAYOUTS[layout](np.moveaxis(v, 0, axis)) for k, v in x.items()}

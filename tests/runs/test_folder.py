@@ -27,10 +27,10 @@ def test_a_run_folder_holds_config_metrics_and_checkpoint():
         "metrics.csv",
     ]
     config = tomllib.loads(Path("run/config.toml").read_text())
-    assert (config["source"], config["seed"], config["env_backend"]) == (
+    assert (config["source"], config["seed"], config["record"]["env_backend"]) == (
         "CartPole-v1",
         4,
-        "gymnasium",
+        "compiled",
     )
     assert config["options"] == tomllib.loads(trained.config.to_toml())
     assert logged_steps() == [32, 64]

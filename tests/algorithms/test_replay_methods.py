@@ -1,0 +1,379 @@
+"""BCQ, BC, SAC, TD3 and DQN: hand-computed cases, parity, options, and users' modules."""
+
+import copy
+import dataclasses
+import functools
+import math
+
+import numpy as np
+import pytest
+import torch
+from gymnasium import spaces
+from torch import nn
+
+import fastrl
+from fastrl._extension import core
+from fastrl.algorithms.registry import ALGORITHMS
+from fastrl.engine.method import Minibatch
+from fastrl.engine.torch_replay import KeyedNoise
+from tasks import (
+    MODES,
+    Constant,
+    CopyingCounter,
+    Guess,
+    box,
+    everything,
+    flat,
+    random_dataset,
+    tiny,
+    vector,
+    weights,
+)
+
+CONTINUOUS, DISCRETE = box(2, low=-50, high=20, dtype=np.float64), spaces.Discrete(3, start=5)
+FORMS = [
+    *((name, CONTINUOUS) for name in ("bcq", "bc", "sac", "td3")),
+    *((name, DISCRETE) for name in ("bcq", "bc", "dqn")),
+]
+every_form = pytest.mark.parametrize(
+    ("name", "actions"), FORMS, ids=[f"{x}-{type(y).__name__}" for x, y in FORMS]
+)
+OBSERVATIONS = {
+    "box": box(2, 3, low=5, high=9, dtype=np.float64),
+    "dict": spaces.Dict(
+        b=spaces.Tuple([box(2), spaces.MultiBinary(2)]), a=spaces.Discrete(2, start=3)
+    ),
+    "image": box(8, 8, 3, low=0, high=255, dtype=np.uint8),
+}
+
+
+@every_form
+@pytest.mark.parametrize("observations", OBSERVATIONS)
+def test_it_learns_repeats_itself_and_survives_a_file(name, actions, observations):
+    def make():
+        return Guess(OBSERVATIONS[observations], actions)
+
+    def teacher(obs, env=make()):  # noqa: B008
+        cue = int(
+            np.array_equal(*(spaces.flatten(env.observation_space, x) for x in (obs, env.cues[1])))
+        )
+        return (
+            env.answers[cue]
+            if name == "bc" or actions.np_random.random() < 0.6
+            else actions.sample()
+        )
+
+    def agent(seed):
+        common = {"hidden": (32,), "lr": 1e-2, "batch_size": 32, "seed": seed}
+        if name in ("bcq", "bc"):
+            actions.seed(0)
+            few = {"target_candidates": 1} if (name, actions) == ("bcq", CONTINUOUS) else {}
+            return ALGORITHMS[name](fastrl.record_dataset(teacher, make, 200), **common, **few)
+        own = {"sac": {"temperature": 0.02}, "td3": {"exploration_std": 0.5, "lr": 3e-3}}.get(
+            name, {}
+        )
+        return ALGORITHMS[name](make, warmup_steps=50, rollout_steps=60, **common | own)
+
+    trained = agent(0).learn(1)
+    assert trained.engine == ("torch" if observations == "image" else "native")
+    assert torch.equal(everything(agent(0).learn(1)), everything(trained))
+    assert not torch.equal(weights(agent(1).learn(1)), weights(trained))
+    score = fastrl.evaluate(
+        trained.learn(240 if observations == "image" else 600), make, episodes=8
+    )
+    assert score.returns.min() > 0.8
+    trained.save("a")
+    loaded = fastrl.load("a")
+    assert torch.equal(everything(loaded), everything(trained))
+    for obs in make().cues:
+        draws = [each.act(obs, deterministic=False) for each in (trained, loaded)]
+        np.testing.assert_array_equal(*draws)
+        assert actions.contains(draws[0])
+
+
+@every_form
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"hidden": (19, 7), "batch_size": 70},
+        {"hidden": (), "batch_size": 1, "optimizer": "rmsprop", "lr": 1e-4},
+        {"hidden": (33,), "activation": "elu", "batch_size": 131, "max_grad_norm": 0.1},
+        {"hidden": (70, 70), "activation": "tanh", "batch_size": 200},  # in shards
+    ],
+)
+def test_the_engines_agree(simd_level, name, actions, options):
+    def trained(engine):
+        own = {} if name in ("bcq", "bc") else {"rollout_steps": 7, "n_step": 2}
+        agent = tiny(
+            name, lambda: Guess(OBSERVATIONS["dict"], actions), engine=engine, **options, **own
+        )
+        stats = []
+        agent.learn(3, callback=stats.append)
+        return everything(agent), {
+            k: v for k, v in vars(stats[0]).items() if not isinstance(v, dict)
+        }
+
+    native, reference = trained("native"), trained("torch")
+    assert native[1] == pytest.approx(reference[1], rel=1e-4, abs=1e-5, nan_ok=True)
+    # Adam turns a gradient that is all rounding error into a whole step.
+    assert (~native[0].isclose(reference[0], atol=1e-5, rtol=1e-3)).float().mean() < 1e-3
+
+
+@pytest.mark.parametrize("name", ["bcq", "sac"])
+def test_threads_change_no_bit(set_threads, name):
+    alone = everything(tiny(name, hidden=(70, 70), batch_size=300).learn(5))
+    set_threads(3)
+    assert torch.equal(everything(tiny(name, hidden=(70, 70), batch_size=300).learn(5)), alone)
+
+
+def test_the_noise_is_normal_and_independent(simd_level):
+    lines = np.vstack([core.noise(1, update, True, 0, 4, 50_000) for update in range(2)])
+    np.testing.assert_allclose(
+        np.cov(np.vstack([lines, np.roll(lines, 1, 1)])), np.eye(16), atol=0.025
+    )
+    assert (abs(lines) > 3).mean() == pytest.approx(0.0027, abs=3e-4)
+    assert lines.mean() == pytest.approx(0, abs=0.005)
+
+
+PRIORITIES = {"priority_alpha": 1.0}
+CHANGES = {
+    "hidden": (5,), "activation": "elu", "optimizer": "rmsprop", "lr": 0.01, "batch_size": 7,
+    "lr_schedule": "linear", "schedule_steps": (1000, {"lr_schedule": "linear"}),
+    "normalize_obs": False, "obs_clip": 0.1, "max_grad_norm": 1e-7, "held_out": 0.5,
+    "gamma": 0.1, "tau": 0.5, "reward_scale": 0.01, "critic_lr": 0.01,
+    "n_envs": 3, "rollout_steps": 12, "env_kwargs": {"max_episode_steps": 3},
+    "env_backend": "gymnasium", "capacity": 9, "warmup_steps": 20, "update_every": 3,
+    "gradient_steps": 2, "n_step": 3, "priority_alpha": 1.0, "priority_beta": (1.0, PRIORITIES),
+    "vae_hidden": (4,), "vae_lr": 0.01, "vae_kl_coef": 9.0, "latent_dim": 5, "latent_clip": 3.0,
+    "max_perturbation": 1.0, "target_candidates": 1, "act_candidates": 1, "threshold": 1.0,
+    "min_q_weight": 0.0, "temperature": 0.01, "learn_temperature": False, "target_entropy": 9.0,
+    "policy_delay": 3, "exploration_std": 1.0, "target_std": 0.0, "target_noise_clip": 0.0,
+    "epsilon": (1.0, {"exploration_steps": 0}), "exploration_steps": 0,
+    "target_every": (50, {"tau": 1.0}),
+}
+FIELDS = [
+    (name, field.name)
+    for name in ("bcq", "bc", "sac", "td3", "dqn")
+    for field in dataclasses.fields(ALGORITHMS[name]._config_type)
+    if field.name != "info_keys"
+]
+
+
+@functools.cache
+def outcome(name, env, engine, options):
+    return weights(tiny(name, env, engine=engine, **eval(options)).learn(12))
+
+
+@pytest.mark.parametrize(("name", "option"), FIELDS)
+def test_every_option_takes_effect_on_both_engines(name, option):
+    change, env = CHANGES[option], "CartPole-v1" if option == "threshold" else "Pendulum-v1"
+    value, context = change if isinstance(change, tuple) and len(change) == 2 else (change, {})
+    native, reference = (
+        outcome(name, env, e, repr(context | {option: value})) for e in ("native", "torch")
+    )
+    torch.testing.assert_close(native, reference, atol=2e-5, rtol=1e-3)
+    before = outcome(name, env, "native", repr(context))
+    if option == "act_candidates":
+        agents = tiny(name, act_candidates=1), tiny(name)
+        assert agents[0].act([1, 0, 0]) != agents[1].act([1, 0, 0])
+    else:
+        assert before.shape != native.shape or not torch.allclose(before, native, atol=2e-6)
+
+
+class Fixed(nn.Module):
+    """A function of its inputs, with a weight that an optimizer can hold."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function, self.weight = function, nn.Parameter(torch.zeros(()))
+
+    def forward(self, *inputs):
+        return self.function(*inputs) + self.weight
+
+    def encode(self, obs, action):
+        return (torch.zeros(len(obs), 2) + self.weight).chunk(1) * 2
+
+    decode = forward
+
+
+def one_step(discount, action):
+    obs = torch.zeros(1, 1)
+    return Minibatch(obs, action, torch.ones(1), obs, torch.tensor([discount]), torch.ones(1))
+
+
+NOISE = KeyedNoise(0, 0, 1, torch.device("cpu"))
+
+
+@pytest.mark.parametrize(("discount", "target"), [(0.9, 3.7), (0.0, 1.0)])
+def test_bcqs_target_weighs_the_twins_of_candidates_that_its_target_network_perturbs(
+    discount, target
+):
+    def critic(first, second):  # of an unperturbed action, it gives 0
+        return Fixed(
+            lambda _, action: torch.where(action > 0.5, second, first) * (action % 0.5 > 0.01)
+        )
+
+    agent = fastrl.BCQ(
+        random_dataset(box(1), box(1)),
+        vae=Fixed(lambda obs, _: torch.arange(len(obs))[:, None] % 2 / 2),
+        perturbation=Fixed(lambda _, action: 0 * action),
+        critics=(critic(2, 1), critic(4, 9)),
+        target_candidates=2,
+    )
+    agent.targets["perturbation"].weight += 9
+    found = agent._model.method.td_target(one_step(discount, torch.zeros(1, 1)), NOISE)
+    assert found.item() == pytest.approx(target)
+
+
+def constant(*values):
+    return Fixed(lambda obs, *_: torch.tensor([values]).expand(len(obs), -1))
+
+
+@pytest.mark.parametrize("q", [(1.0, 100.0), (-2e8, 0.0)])
+def test_an_implausible_action_is_never_chosen(q):
+    data = random_dataset(box(1), spaces.Discrete(2))
+    agent = fastrl.BCQ(data, imitator=constant(0.0, -5.0), critic=constant(*q))
+    assert agent.act([0]) == agent.act([0], deterministic=False) == 0
+    assert agent.act([0], action_mask=[0, 1]) == 1
+
+
+def test_dqns_target_network_values_the_critics_choice():
+    agent = fastrl.DQN((box(1), spaces.Discrete(2)), critic=constant(1.0, 2.0))
+    agent.targets["critic"].function = constant(50.0, 10.0).function
+    target = agent._model.method.td_target(one_step(0.5, torch.zeros(1, 1).long()), NOISE)
+    assert target.item() == 6
+
+
+def test_sacs_target_is_the_lower_critic_plus_the_entropy():
+    own = {"policy": constant(0.3, -1.0), "critics": (constant(4.0), constant(2.0))}
+    method = fastrl.SAC((box(1), box(1)), temperature=0.1, **own)._model.method
+    noise = KeyedNoise(0, 0, 1, torch.device("cpu"))
+    x = 0.3 + math.exp(-1) * copy.copy(noise).normal(1).item()
+    log_prob = torch.distributions.Normal(0.3, math.exp(-1)).log_prob(torch.tensor(x)).item()
+    expected = 1 + 0.5 * (2 - 0.1 * (log_prob - math.log(1 - math.tanh(x) ** 2)))
+    assert method.td_target(one_step(0.5, torch.zeros(1, 1)), noise).item() == pytest.approx(
+        expected
+    )
+
+
+def test_td3s_policy_and_targets_wait(engine):
+    agent = tiny("td3", n_envs=1, rollout_steps=1, warmup_steps=0, policy_delay=3, engine=engine)
+    moved = []
+    for _ in range(3):
+        before = flat(agent.networks["policy"]), flat(agent.targets)
+        agent.learn(1)
+        after = flat(agent.networks["policy"]), flat(agent.targets)
+        moved.append([not torch.equal(*pair) for pair in zip(before, after, strict=True)])
+    assert moved == [[False, False], [False, False], [True, True]]
+
+
+@pytest.mark.parametrize("name", ["bcq", "dqn"])
+def test_the_critic_learns_the_value_beyond_a_time_limit(name):
+    options = {"gamma": 0.9, "tau": 0.5, "lr": 0.05, "hidden": (), "reward_scale": 0.1, "seed": 0}
+    source = fastrl.record_dataset(lambda _: 0, Constant, 40) if name == "bcq" else Constant
+    agent = ALGORITHMS[name](source, **options).learn(2000)
+    assert (
+        agent.value([0, 0]) == agent.value([0, 0], agent.act([0, 0])) == pytest.approx(10, rel=0.05)
+    )
+
+
+class Spied(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer, self.modes = nn.Linear(2, 1), set()
+
+    def forward(self, obs, action):
+        self.modes.add(self.training)
+        return self.layer(torch.cat([obs, action], 1))
+
+
+def test_users_modules_get_their_modes_and_no_stray_gradient():
+    critics = Spied(), Spied()
+    agent = fastrl.BCQ(random_dataset(box(1), box(1)), critics=critics, hidden=(4,), held_out=0)
+    assert (agent.engine, agent.engine_reason) == ("torch", "critics is a module of your own")
+    gradients = []
+    for module in (critics[0].layer, agent.networks["vae"].decoder.layers[0]):
+        module.weight.register_hook(gradients.append)
+    critics[0].modes.clear()
+    agent.learn(3)
+    assert (critics[0].modes, agent.targets["critic1"].modes, len(gradients)) == (
+        {True},
+        {False},
+        6,
+    )
+    assert not any(module.training for module in agent.networks.modules())
+    agent.save("a")
+    with pytest.raises(ValueError, match="pass critics= again"):
+        fastrl.load("a")
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda nets: nets["critic1"].register_forward_hook(lambda *_: None), "hook"),
+        (lambda nets: nets["vae"].requires_grad_(False), "frozen"),
+        (lambda nets: nets["vae"].encoder.layers.__setitem__(1, nn.GELU()), "GELU"),
+    ],
+)
+def test_a_later_change_selects_torch(change, reason):
+    agent = tiny("bcq").learn(1)
+    change(agent.networks)
+    assert reason in agent.learn(1).engine_reason
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: fastrl.BCQ("file.h5"), "read it with fastrl.load_dataset"),
+        (lambda: fastrl.SAC("CartPole-v1"), "SAC needs Box actions"),
+        (lambda: fastrl.DQN("Pendulum-v1"), "DQN needs Discrete actions"),
+        (lambda: fastrl.TD3((box(1), box(1, high=np.inf))), "finite bounds"),
+        (lambda: tiny("bcq", imitator=nn.Linear(3, 1)), "BCQ has no imitator"),
+        (lambda: tiny("bc", policy=nn.Linear(9, 1)), "your policy fails"),
+        (lambda: tiny("sac", critics=[nn.Linear(4, 1)]), "critics must be a pair"),
+        (lambda: tiny("bc").learn(1, eval_every=1), "needs eval_env"),
+        (lambda: tiny("dqn", "Taxi-v4").learn(1), "can't learn under action masks"),
+    ],
+)
+def test_mistakes_are_named(make, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        make()
+
+
+@pytest.mark.parametrize("name", ["bcq", "sac"])
+def test_an_update_that_is_not_finite_is_undone(engine, name):
+    agent = tiny(name, engine=engine).learn(1)
+    before = everything(agent)
+    agent.optimizers[1].param_groups[0]["lr"] = 1e37
+    with pytest.raises(FloatingPointError, match=r"not finite.*undone"):
+        agent.learn(5)
+    assert torch.equal(everything(agent), before)
+
+
+def test_offline_training_reports_held_out_errors_and_a_diverging_critic():
+    agent, stats = tiny("bcq"), []
+    agent.learn(1050, callback=stats.append)
+    assert [x.steps for x in stats if math.isfinite(x.td_error + x.action_error)] == [
+        100,
+        1000,
+        1050,
+    ]
+    assert len(agent._replay) + len(agent._measured.reward) == 200
+    with torch.no_grad():
+        agent.networks["critic1"].layers[-1].bias += 1e4
+    with pytest.warns(UserWarning, match="outside the .* that these rewards allow"):
+        agent.learn(1)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_buffer_holds_whole_transitions_and_becomes_a_dataset(engine, mode):
+    envs = vector([lambda: CopyingCounter(2), lambda: CopyingCounter(3, truncates=True)], mode)
+    agent = fastrl.DQN(envs, rollout_steps=5, warmup_steps=4, hidden=(), capacity=17, engine=engine)
+    data = agent.learn(25).to_dataset()
+    assert len(data) == 17
+    np.testing.assert_array_equal(data.next_obs, data.obs + np.array([0, 1]))
+    assert set(data.next_obs[data.terminated, 1]) == {2}
+    other = fastrl.DQN((data.observation_space, data.action_space))
+    other.add_dataset(data)
+    np.testing.assert_array_equal(other.replay[:].next_obs, data.next_obs)
+    np.testing.assert_array_equal(other.replay[:].discount == 0, data.terminated)
