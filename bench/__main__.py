@@ -5,108 +5,151 @@ import os
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatch
+from itertools import groupby
+from pathlib import Path
 from statistics import median
 from typing import Any
 
+from bench.charts import draw_speeds
+from bench.contenders.with_limit import arithmetic_seconds
 from bench.peers import Worker
 from bench.workloads import KERNELS, TRAINING, Workload
 
+Results = dict[str, dict[str, float]]  # each contender's medians, and those of the limit
+
 
 class Contest:
-    def __init__(self, core: int) -> None:
-        self.workers: dict[str, Worker] = {}
-        self._core = core
+    def __init__(self, cores: list[int]) -> None:
+        self.workers: dict[tuple[str, int], Worker] = {}
+        self._cores = cores
 
     def measure(
-        self, name: str, task: str, settings: dict[str, Any], seed: int | None = None
+        self,
+        name: str,
+        task: str,
+        settings: dict[str, Any],
+        seed: int | None = None,
+        cores: int = 1,
     ) -> dict[str, float]:
-        if name not in self.workers:
-            self.workers[name] = Worker(name, self._core)
-        return self.workers[name].measure(task, settings, seed)
+        if (name, cores) not in self.workers:
+            self.workers[name, cores] = Worker(name, set(self._cores[-cores:]))
+        return self.workers[name, cores].measure(task, settings, seed)
 
-    def run(self, workload: Workload, repeats: int) -> dict[str, dict[str, float]]:
-        """Each contender's medians, and those of the limit."""
-        trains = workload in TRAINING
-        settings = dict.fromkeys(workload.peers, workload.settings)
-        settings["fastrl"] = {**workload.settings, **workload.ours}
-        for name in settings if trains else ():  # start-up is excluded for everyone
-            self.measure(name, workload.task, {**settings[name], "steps": 1}, 0)
-        samples: dict[str, list[dict[str, float]]] = {name: [] for name in (*settings, "limit")}
+    def run(self, variants: list[Workload], repeats: int) -> Iterator[Results]:
+        """For workloads that are all the same to the peers."""
+        first, trains = variants[0], variants[0] in TRAINING
+        entries = {name: (name, first.settings, 1) for name in first.peers}
+        entries |= {w.name: ("fastrl", w.settings | w.ours, w.cores) for w in variants}
+        for name, settings, cores in entries.values() if trains else ():  # excludes start-up
+            self.measure(name, first.task, {**settings, "steps": 1}, 0, cores)
+        samples: dict[str, list[dict[str, float]]] = {key: [] for key in entries}
         for repeat in range(repeats):
-            for name, own in settings.items():
-                samples[name].append(
-                    self.measure(name, workload.task, own, repeat if trains else None)
-                )
-            samples["limit"].append(self._limit(workload))
-        return {
-            name: {key: median(row[key] for row in rows) for key in rows[0]}
-            for name, rows in samples.items()
-        }
+            for key, (name, settings, cores) in entries.items():
+                seed = repeat if trains else None
+                samples[key].append(self.measure(name, first.task, settings, seed, cores))
+        peers = {name: _medians(samples[name]) for name in first.peers}
+        for workload in variants:
+            limit = _medians([self._limit(workload) for _ in range(repeats)])
+            yield {"fastrl": _medians(samples[workload.name]), **peers, "limit": limit}
 
     def _limit(self, workload: Workload) -> dict[str, float]:
+        settings = workload.settings
         if workload not in TRAINING:
-            return self.measure("limit", workload.task, workload.settings)
-        from bench.contenders.with_limit import arithmetic_seconds
-
-        step = self.measure("limit", "env_step", {"env": workload.settings["env"]})["seconds"]
-        arithmetic = arithmetic_seconds(workload.task, **workload.settings)
-        steps = workload.settings["steps"]
+            return self.measure("limit", workload.task, settings)
+        step = 0.0  # a compiled step is next to nothing
+        if "env" in settings and not workload.compiled:
+            step = self.measure("limit", "env_step", {"env": settings["env"]})["seconds"]
+        arithmetic = arithmetic_seconds(workload.task, **settings) / workload.cores
+        steps = settings["steps"]
         return {"seconds": (step + arithmetic) * steps, "updating": arithmetic * steps}
 
 
-def _rows(workload: Workload, results: dict[str, dict[str, float]]) -> Iterator[str]:
-    yield _row(workload, results)
+def _medians(rows: list[dict[str, float]]) -> dict[str, float]:
+    return {key: median(row[key] for row in rows) for key in rows[0]}
+
+
+def _rows(workload: Workload, results: Results) -> Iterator[str]:
+    steps = workload.settings["steps"] if workload in TRAINING else None
+    yield _row(workload, results, steps)
     if workload.update_target:
         alone = replace(workload, name=f"{workload.name}-update", target=workload.update_target)
-        yield _row(alone, {name: {"seconds": x["updating"]} for name, x in results.items()})
+        yield _row(alone, {name: {"seconds": x["updating"]} for name, x in results.items()}, steps)
 
 
-def _row(workload: Workload, results: dict[str, dict[str, float]]) -> str:
+def _row(workload: Workload, results: Results, steps: int | None) -> str:
     def shown(name: str) -> str:
         result = results[name]
-        if "env" not in workload.settings:
+        if steps is None:
             microseconds = result["seconds"] * 1e6
             return f"{microseconds:,.0f}" if microseconds >= 100 else f"{microseconds:.3g}"
-        rate = f"{workload.settings['steps'] / result['seconds']:,.0f}"
-        return rate + (f" (return {result['return']:,.0f})" if "return" in result else "")
+        rate = steps / result["seconds"]
+        score = f" (return {result['return']:,.0f})" if "return" in result else ""
+        return f"{rate:,.{int(rate < 100)}f}{score}"
 
     rival = workload.against or min(workload.peers, key=lambda name: results[name]["seconds"])
     ratio = results[rival]["seconds"] / results["fastrl"]["seconds"]
     target = "" if workload.target is None else f"{workload.target:g} ×"
     missed = " **missed**" * (ratio < (workload.target or 0))
     peers = ", ".join(f"{name} {shown(name)}" for name in workload.peers)
-    cells = (workload.name, shown("fastrl"), peers, shown("limit"), f"{ratio:.1f} × {rival}")
+    cells = (
+        workload.name,
+        shown("fastrl"),
+        peers,
+        shown("limit"),
+        f"{ratio:.{1 + (ratio < 3)}f} × {rival}",
+    )
     return f"| {' | '.join(cells)} | {target}{missed} |"
+
+
+def _chart(measured: list[tuple[Workload, Results]], out: Path) -> None:
+    groups: dict[str, dict[str, dict[str, float]]] = {}
+    for workload, results in measured:
+        if "env" in workload.settings and workload.target and workload.cores == 1:
+            title = (
+                "fastrl on its compiled environments"
+                if workload.compiled
+                else "All on gymnasium's environments"
+            )
+            groups.setdefault(title, {})[workload.name] = {
+                name: workload.settings["steps"] / results[name]["seconds"]
+                for name in ("fastrl", *workload.peers)
+            }
+    draw_speeds(groups, out)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="workloads, such as 'gae-*'")
     parser.add_argument("--repeats", type=int, help="[3 for training, 7 for kernels]")
-    last = max(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
-    parser.add_argument("--core", type=int, default=last, help="the core to pin to")
+    parser.add_argument("--chart", type=Path, help="also draws the training speeds")
     arguments = parser.parse_args()
     names = [workload.name for workload in TRAINING + KERNELS]
     for pattern in arguments.patterns:
         if not any(fnmatch(name, pattern) for name in names):
             parser.error(f"no workload matches {pattern!r}; there are {', '.join(names)}")
 
-    contest = Contest(arguments.core)
+    cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0, 1]
+    contest, measured = Contest(cores), []
     try:
         for unit, workloads, repeats in (("steps/s", TRAINING, 3), ("µs", KERNELS, 7)):
             chosen = [w for w in workloads if any(fnmatch(w.name, p) for p in arguments.patterns)]
             if chosen:
                 print(f"\n| Workload | fastrl, {unit} | Peers | Limit | Ratio | Target |")
                 print("|---" * 6 + "|")
-            for workload in chosen:
-                results = contest.run(workload, arguments.repeats or repeats)
-                print(*_rows(workload, results), sep="\n", flush=True)
+            for _, group in groupby(chosen, lambda w: (w.task, w.settings, w.peers)):
+                variants = list(group)
+                outcomes = contest.run(variants, arguments.repeats or repeats)
+                for workload, results in zip(variants, outcomes, strict=True):
+                    print(*_rows(workload, results), sep="\n", flush=True)
+                    measured.append((workload, results))
     finally:
         for worker in contest.workers.values():
             worker.close()
-    start_ups = {name: w.start_up for name, w in contest.workers.items() if name != "limit"}
+    start_ups = {name: w.start_up for (name, _), w in contest.workers.items() if name != "limit"}
     imports = (f"{name} {x['version']} {x['import']:.1f} s" for name, x in start_ups.items())
     print(f"\nImports, excluded above: {', '.join(imports)}.")
+    if arguments.chart:
+        _chart(measured, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The inputs of the kernel benchmarks, the same for every contender."""
+"""The inputs of the benchmarks, the same for every contender."""
 
 from typing import Any, NamedTuple
 
@@ -34,6 +34,7 @@ def random_systems(systems: int, n: int) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 OBS, ACTION, BATCH = 17, 6, 256
+LOGGED_ROWS = 100_000
 
 
 def random_rows(rows: int) -> dict[str, NDArray[Any]]:

@@ -12,16 +12,14 @@ _ROOT = Path(__file__).resolve().parent.parent
 _HOME = Path(os.environ.get("FASTRL_BENCH_PEERS", _ROOT / "bench" / ".peers"))
 
 # Peers that train get our own gymnasium and MuJoCo, so that the environments cost the same.
+_GYMNASIUM = ["gymnasium[mujoco]=={gymnasium}", "mujoco=={mujoco}"]
 _GROUPS = {
-    "sb3": [
-        "stable-baselines3",
-        "sb3-contrib",
-        "gymnasium[mujoco]=={gymnasium}",
-        "mujoco=={mujoco}",
-    ],
+    "sb3": ["stable-baselines3", "sb3-contrib", *_GYMNASIUM],
     "kernels": ["tianshou", "torchrl", "numba", "cpprb"],
+    "rltools": ["rltools[mkl]", "gymnasium=={gymnasium}"],  # its MKL can't run beside torch
+    "d3rlpy": ["d3rlpy"],  # pins a gymnasium of its own
 }
-_GROUP_OF = {"sb3": "sb3", **dict.fromkeys(_GROUPS["kernels"], "kernels")}
+_GROUP_OF = {**{name: name for name in _GROUPS}, **dict.fromkeys(_GROUPS["kernels"], "kernels")}
 
 
 def _python_for(contender: str) -> str:
@@ -30,9 +28,10 @@ def _python_for(contender: str) -> str:
     group = _GROUP_OF[contender]
     ours = {name: version(name).partition("+")[0] for name in ("torch", "gymnasium", "mujoco")}
     steps = [[f"torch=={ours['torch']}"], [name.format(**ours) for name in _GROUPS[group]]]
+    steps = steps[1:] if group == "rltools" else steps
     python, record = _HOME / group / "bin" / "python", _HOME / group / "installed.json"
     if not record.exists() or json.loads(record.read_text()) != steps:
-        print(f"Installing {', '.join(steps[1])} in {_HOME / group}", file=sys.stderr)
+        print(f"Installing {', '.join(steps[-1])} in {_HOME / group}", file=sys.stderr)
         if not python.exists():
             subprocess.run([sys.executable, "-m", "venv", _HOME / group], check=True)
         for requirements in steps:
@@ -42,10 +41,12 @@ def _python_for(contender: str) -> str:
 
 
 class Worker:
-    """A contender's process, pinned to one core. It sleeps while the others are measured."""
+    """A contender's process, pinned to its cores. It sleeps while the others are measured."""
 
-    def __init__(self, contender: str, core: int) -> None:
-        one_thread = {f"{name}_NUM_THREADS": "1" for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")}
+    def __init__(self, contender: str, cores: set[int]) -> None:
+        threads = {
+            f"{name}_NUM_THREADS": str(len(cores)) for name in ("OMP", "MKL", "OPENBLAS", "NUMBA")
+        }
         # These two hold OpenBLAS to an older kernel, which would weaken NumPy as a peer.
         inherited = {
             k: v
@@ -56,13 +57,13 @@ class Worker:
         self._process = subprocess.Popen(
             [_python_for(contender), "-m", "bench.worker", contender],
             cwd=_ROOT,
-            env={**inherited, **one_thread},
+            env={**inherited, **threads},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
         )
         if hasattr(os, "sched_setaffinity"):
-            os.sched_setaffinity(self._process.pid, {core})
+            os.sched_setaffinity(self._process.pid, cores)
         self.start_up = self._reply()
 
     def measure(self, task: str, settings: dict[str, Any], seed: int | None) -> dict[str, float]:

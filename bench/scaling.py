@@ -37,7 +37,7 @@ def frames(rows: int) -> Callable[[], object]:
     return lambda: replay.sample(32)
 
 
-def _status_bytes(key: str) -> int:
+def status_bytes(key: str) -> int:
     lines = Path("/proc/self/status").read_text().splitlines()
     return 1024 * next(int(line.split()[1]) for line in lines if line.startswith(key))
 
@@ -45,10 +45,10 @@ def _status_bytes(key: str) -> int:
 def _measure_here(task: str, settings: dict[str, Any]) -> tuple[float, int]:
     """Seconds a call, and the peak memory of inputs and calls beyond that of the imports."""
     torch.set_num_threads(1)
-    before = _status_bytes("VmRSS")
+    before = status_bytes("VmRSS")
     call = (globals().get(task) or getattr(with_fastrl, task))(**settings)
     Path("/proc/self/clear_refs").write_text("5")  # forgets the peak of making the inputs
-    return median(time_call(call)["seconds"] for _ in range(5)), _status_bytes("VmHWM") - before
+    return median(time_call(call)["seconds"] for _ in range(5)), status_bytes("VmHWM") - before
 
 
 def _measure(task: str, settings: dict[str, Any]) -> list[float]:

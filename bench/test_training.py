@@ -4,7 +4,9 @@ from bench.contenders import with_fastrl
 from bench.workloads import TRAINING
 
 
-@pytest.mark.parametrize("workload", TRAINING, ids=lambda workload: workload.name)
+@pytest.mark.parametrize(
+    "workload", [w for w in TRAINING if w.cores == 1], ids=lambda workload: workload.name
+)
 def test_training(benchmark, workload):
     def fresh():
         make = getattr(with_fastrl, workload.task)

@@ -15,27 +15,28 @@ class Training(NamedTuple):
 
     learn: Callable[[], object]
     act: Callable[[Any], Any]
-    update: tuple[object, str]  # the owner and the name of the method that updates
+    update: tuple[object, str] | None = None  # the owner and the name of the method that updates
 
 
-def time_training(training: Training, env_id: str) -> dict[str, float]:
-    update, updating = getattr(*training.update), 0.0
+def time_training(training: Training, env_id: str | None) -> dict[str, float]:
+    result = {"updating": 0.0}
+    if training.update:
+        update = getattr(*training.update)
 
-    def timed_update(*arguments: Any) -> Any:
-        nonlocal updating
-        started = time.perf_counter()
-        result = update(*arguments)
-        updating += time.perf_counter() - started
-        return result
+        def timed_update(*arguments: Any, **keywords: Any) -> Any:
+            started = time.perf_counter()
+            outcome = update(*arguments, **keywords)
+            result["updating"] += time.perf_counter() - started
+            return outcome
 
-    setattr(*training.update, timed_update)
+        setattr(*training.update, timed_update)
     started = time.perf_counter()
     training.learn()
-    seconds = time.perf_counter() - started
-    return {"seconds": seconds, "updating": updating, "return": _mean_return(training.act, env_id)}
+    result["seconds"] = time.perf_counter() - started
+    return result | ({"return": _mean_return(training.act, env_id)} if env_id else {})
 
 
-def _mean_return(act: Callable[[Any], Any], env_id: str, episodes: int = 5) -> float:
+def _mean_return(act: Callable[[Any], Any], env_id: str, episodes: int = 10) -> float:
     env, returns = gym.make(env_id), np.zeros(episodes)
     for episode in range(episodes):
         obs, _ = env.reset(seed=10_000 + episode)

@@ -25,7 +25,7 @@ def serve(contender: str) -> None:
         task, settings, seed = json.loads(line)
         make = getattr(module, task)
         if seed is not None:
-            reply = time_training(make(**settings, seed=seed), settings["env"])
+            reply = time_training(make(**settings, seed=seed), settings.get("env"))
         else:
             if line not in prepared:
                 prepared.clear()  # first, so that two large inputs are never held at once

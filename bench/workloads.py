@@ -14,6 +14,11 @@ class Workload:
     against: str | None = None
     ours: dict[str, Any] = field(default_factory=dict)  # settings that only fastrl has
     update_target: float | None = None  # adds a row for the updates alone
+    cores: int = 1  # fastrl's; a peer has one
+
+    @property
+    def compiled(self) -> bool:
+        return {**self.settings, **self.ours}.get("env_backend") == "compiled"
 
 
 _PPO = {"n_envs": 1, "rollout_steps": 2048, "batch_size": 64, "epochs": 10, "steps": 20_480}
@@ -27,25 +32,48 @@ _TRPO = {
     "critic_batch_size": 128,
 }
 
+_CARTPOLE = {**_PPO, "env": "CartPole-v1"}
+_A2C = {"env": "CartPole-v1", "n_envs": 8, "rollout_steps": 5, "steps": 100_000}
+_COMPILED = {"env_backend": "compiled"}
+_RECORD = {
+    "env": "Pendulum-v1",
+    "steps": 303_104,
+    "n_envs": 4,
+    "rollout_steps": 1024,
+    "batch_size": 256,
+    "epochs": 2,
+    "gamma": 0.9,
+    "lr": 1e-3,
+}
+_REPLAY = {"env": "Pendulum-v1", "steps": 2000, "batch_size": 100, "warmup_steps": 100, "lr": 1e-3}
+_SMALL = {"steps": 400, "hidden": [64, 64], "vae_hidden": [64, 64]}
+_PAPER = {"steps": 50, "hidden": [400, 300], "vae_hidden": [750, 750]}
+
+# Neighbours that differ only for fastrl share their peers' runs.
 TRAINING = [
-    Workload("ppo-gym", "ppo", {**_PPO, "env": "CartPole-v1"}, ("sb3",), 25),
+    Workload("ppo-gym", "ppo", _CARTPOLE, ("sb3",), 25),
+    Workload("ppo-compiled", "ppo", _CARTPOLE, ("sb3",), 70, ours=_COMPILED),
     Workload("ppo-mujoco", "ppo", {**_PPO, "env": "HalfCheetah-v5"}, ("sb3",), 10),
     Workload(
         "ppo-torch",
         "ppo",
-        {**_PPO, "env": "CartPole-v1", "n_envs": 8, "rollout_steps": 256},
+        {**_CARTPOLE, "n_envs": 8, "rollout_steps": 256},
         ("sb3",),
         1.5,
         ours={"engine": "torch"},
     ),
-    Workload(
-        "a2c",
-        "a2c",
-        {"env": "CartPole-v1", "n_envs": 8, "rollout_steps": 5, "steps": 100_000},
-        ("sb3",),
-        8,
-    ),
+    Workload("ppo-record", "ppo_record", _RECORD | _COMPILED, ("rltools",), 1.3),
+    Workload("ppo-record-2-cores", "ppo_record", _RECORD | _COMPILED, ("rltools",), 2, cores=2),
+    Workload("ppo-record-gym", "ppo_record", _RECORD, ("rltools",), 1.1),
+    Workload("a2c-gym", "a2c", _A2C, ("sb3",), 8),
+    Workload("a2c-compiled", "a2c", _A2C, ("sb3",), 40, ours=_COMPILED),
     Workload("trpo", "trpo", _TRPO, ("sb3",), 7, update_target=5),
+    Workload("sac", "sac", {**_REPLAY, **_COMPILED, "steps": 10_000}, ("rltools",), 1.2),
+    Workload("sac-gym", "sac", _REPLAY, ("sb3",), None),
+    Workload("td3-gym", "td3", _REPLAY, ("sb3",), None),
+    Workload("dqn-gym", "dqn", {**_REPLAY, "env": "CartPole-v1"}, ("sb3",), None),
+    Workload("bcq-small", "bcq", _SMALL, ("d3rlpy",), 6),
+    Workload("bcq-paper", "bcq", _PAPER, ("d3rlpy",), 1.4),
 ]
 
 

@@ -10,6 +10,7 @@ from bench.inputs import (
     BATCH,
     GAE_LAMBDA,
     GAMMA,
+    LOGGED_ROWS,
     OBS,
     random_priorities,
     random_rows,
@@ -21,27 +22,55 @@ from fastrl import ops
 
 VERSION = fastrl.__version__
 
-# Where SB3's defaults differ from fastrl's, so that both do the same work.
-_AS_SB3 = {"normalize_obs": False, "normalize_reward": False, "env_backend": "gymnasium"}
+
+def _training(algorithm: Any, env: str, steps: int, **options: Any) -> Training:
+    plain = {"engine": "native", "env_backend": "gymnasium", "normalize_obs": False}
+    agent = algorithm(env, **plain | options)
+    update = (agent, "_update") if hasattr(agent, "update") else None
+    return Training(lambda: agent.learn(steps, progress=False), agent.act, update)
 
 
-def _training(
-    algorithm: Any, env: str, steps: int, engine: str = "native", **options: Any
-) -> Training:
-    agent = algorithm(env, engine=engine, **_AS_SB3, **options)
-    return Training(lambda: agent.learn(steps, progress=False), agent.act, (agent, "_update"))
-
-
+# Where a peer's defaults differ from fastrl's, these follow the peer, so that the work is the same.
 def ppo(**settings: Any) -> Training:
-    return _training(fastrl.PPO, normalize_advantage="batch", **settings)
+    return _training(fastrl.PPO, normalize_reward=False, normalize_advantage="batch", **settings)
+
+
+def ppo_record(**settings: Any) -> Training:
+    return ppo(
+        normalize_obs=True, activation="relu", initial_std=2.0, max_grad_norm=None, **settings
+    )
 
 
 def a2c(**settings: Any) -> Training:
-    return _training(fastrl.A2C, gae_lambda=1.0, entropy_coef=0.0, **settings)
+    return _training(
+        fastrl.A2C, normalize_reward=False, gae_lambda=1.0, entropy_coef=0.0, **settings
+    )
 
 
 def trpo(**settings: Any) -> Training:
-    return _training(fastrl.TRPO, **settings)
+    return _training(fastrl.TRPO, normalize_reward=False, **settings)
+
+
+def sac(**settings: Any) -> Training:
+    return _training(fastrl.SAC, hidden=(64, 64), temperature=0.5, **settings)
+
+
+def td3(**settings: Any) -> Training:
+    return _training(fastrl.TD3, hidden=(64, 64), **settings)
+
+
+def dqn(**settings: Any) -> Training:
+    return _training(
+        fastrl.DQN, hidden=(64, 64), exploration_steps=500, tau=1.0, target_every=100, **settings
+    )
+
+
+def bcq(steps: int, **settings: Any) -> Training:
+    data = fastrl.Dataset.from_arrays(
+        **random_rows(LOGGED_ROWS), action_space=Box(-1, 1, (ACTION,))
+    )
+    agent = fastrl.BCQ(data, held_out=0.0, normalize_obs=False, **settings).learn(0)
+    return Training(lambda: agent.learn(steps, progress=False), agent.act)
 
 
 def gae(steps: int, envs: int) -> Callable[[], object]:

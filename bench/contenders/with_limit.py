@@ -1,13 +1,13 @@
 """What no implementation can beat by much: the environment, the arithmetic, moving the bytes."""
 
 from collections.abc import Callable
-from itertools import cycle
+from itertools import cycle, pairwise
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from bench.inputs import BATCH
+from bench.inputs import ACTION, BATCH, OBS
 
 VERSION = np.__version__
 
@@ -30,17 +30,37 @@ def env_step(env: str) -> Callable[[], object]:
     return step
 
 
-def arithmetic_seconds(task: str, env: str, **settings: Any) -> float:
-    """For each environment step, with two 64 × 64 networks. A backward pass costs two forward."""
-    live = gym.make(env)
-    body = gym.spaces.flatdim(live.observation_space) * 64 + 64 * 64
-    policy, critic = body + 64 * gym.spaces.flatdim(live.action_space), body + 64
-    multiply_adds = (policy + critic) * (1 + 3 * settings.get("epochs", 1))
-    if task == "trpo":  # a Fisher product costs four forward passes
-        multiply_adds = policy * (5 + 4 * settings["cg_steps"]) + critic * (
+def _weights(*sizes: int) -> int:
+    return sum(a * b for a, b in pairwise(sizes))
+
+
+def arithmetic_seconds(task: str, env: str | None = None, **settings: Any) -> float:
+    """For each step. In forward passes, training costs three, and an input's gradient two."""
+    obs, action = OBS, ACTION
+    if env:
+        live = gym.make(env)
+        obs, action = map(gym.spaces.flatdim, (live.observation_space, live.action_space))
+    hidden, rows = settings.get("hidden", (64, 64)), settings.get("batch_size", 100)
+    policy, critic = _weights(obs, *hidden, action), _weights(obs, *hidden, 1)
+    q = _weights(obs + action, *hidden, 1)
+    if task == "trpo":  # a Fisher product costs four
+        work = policy * (5 + 4 * settings["cg_steps"]) + critic * (
             1 + 3 * settings["critic_epochs"]
         )
-    return 2 * multiply_adds / _FLOPS
+    elif task == "bcq":  # with ten candidates for the target
+        encoder = _weights(obs + action, *settings["vae_hidden"], 4 * action)
+        decoder = _weights(obs + 2 * action, *settings["vae_hidden"], action)
+        work = rows * (
+            3 * encoder + 14 * decoder + 13 * _weights(obs + action, *hidden, action) + 28 * q
+        )
+    elif task in ("sac", "td3", "dqn"):
+        work = (
+            rows
+            * {"sac": 4 * policy + 12 * q, "td3": 2.5 * policy + 9 * q, "dqn": 5 * policy}[task]
+        )
+    else:
+        work = (policy + critic) * (1 + 3 * settings.get("epochs", 1))
+    return 2 * work / _FLOPS
 
 
 def _copying(size: int) -> Callable[[], object]:

@@ -2,10 +2,12 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.buffers import ReplayBuffer, RolloutBuffer
+from stable_baselines3.common.noise import NormalActionNoise
 from stable_baselines3.common.vec_env import DummyVecEnv
 
 from bench.inputs import ACTION, BATCH, GAE_LAMBDA, GAMMA, OBS, random_rows, random_steps
@@ -43,6 +45,31 @@ def trpo(
         batch_size=critic_batch_size,
         **settings,
     )
+
+
+def _replaying(algorithm: Any, warmup_steps: int, lr: float, **settings: Any) -> Training:
+    return _training(
+        algorithm,
+        n_envs=1,
+        learning_starts=warmup_steps,
+        learning_rate=lr,
+        train_freq=1,
+        policy_kwargs={"net_arch": [64, 64]},
+        **settings,
+    )
+
+
+def sac(**settings: Any) -> Training:
+    return _replaying(sb3.SAC, ent_coef="auto_0.5", **settings)
+
+
+def td3(**settings: Any) -> Training:
+    noise = NormalActionNoise(np.zeros(1), np.full(1, 0.1))
+    return _replaying(sb3.TD3, action_noise=noise, **settings)
+
+
+def dqn(**settings: Any) -> Training:
+    return _replaying(sb3.DQN, exploration_fraction=0.25, target_update_interval=100, **settings)
 
 
 def gae(steps: int, envs: int) -> Callable[[], object]:

@@ -1,6 +1,7 @@
 #include "bindings/array.h"
 
 #include <pybind11/numpy.h>
+#include <bit>
 
 #include <algorithm>
 #include <functional>
@@ -62,7 +63,8 @@ bool Array::from_numpy() {
   const py::dtype dtype = array.dtype();
   constexpr int kPlain = Api::NPY_ARRAY_C_CONTIGUOUS_ | Api::NPY_ARRAY_ALIGNED_;
   const char kind = dtype.kind();
-  const bool native_order = dtype.byteorder() == '=' || dtype.byteorder() == '|';
+  const bool native_order =
+      dtype.byteorder() != (std::endian::native == std::endian::big ? '<' : '>');
   if ((array.flags() & kPlain) != kPlain || array.ndim() > kMaxAxes || !native_order) return false;
   if (kind != 'f' && kind != 'b' && kind != 'i' && kind != 'u' && kind != 'c') return false;
   axes_ = array.ndim();

@@ -36,6 +36,19 @@ class Watch {
            !std::ranges::all_of(attributes_, [](const Attribute& a) { return same(a); });
   }
 
+  // An agent holds its watch, which holds the agent: the garbage collector must see that cycle.
+  int traverse(visitproc visit, void* arg) const {
+    for (const Contents& contents : contents_) {
+      Py_VISIT(contents.dict.ptr());
+      for (const py::object& value : contents.values) Py_VISIT(value.ptr());
+    }
+    for (const Attribute& attribute : attributes_) {
+      Py_VISIT(attribute.owner.ptr());
+      Py_VISIT(attribute.value.ptr());
+    }
+    return 0;
+  }
+
  private:
   struct Contents {
     py::dict dict;
@@ -67,10 +80,19 @@ class Watch {
   std::vector<Attribute> attributes_;
 };
 
+void take_part_in_collection(PyHeapTypeObject* type) {
+  type->ht_type.tp_flags |= Py_TPFLAGS_HAVE_GC;
+  type->ht_type.tp_traverse = [](PyObject* self, visitproc visit, void* arg) {
+    Py_VISIT(Py_TYPE(self));
+    if (!py::detail::is_holder_constructed(self)) return 0;
+    return py::handle(self).cast<const Watch&>().traverse(visit, arg);
+  };
+}
+
 }  // namespace
 
 void bind_watch(py::module_& module) {
-  py::class_<Watch>(module, "Watch")
+  py::class_<Watch>(module, "Watch", py::custom_type_setup(take_part_in_collection))
       .def(py::init<const std::vector<py::dict>&,
                     const std::vector<std::pair<py::object, py::str>>&, py::str>())
       .def("changed", &Watch::changed);

@@ -148,7 +148,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
 
     @property
     def engine(self) -> str:
-        """ "native" or "torch"."""
+        """The one that serves: "native" or "torch"."""
         return str(self._engines.current().name)
 
     @property

@@ -81,9 +81,9 @@ def read(path: PathLike, best: bool, keywords: Mapping[str, Any]) -> Saved:
 def rebuild(kind: Any, saved: Saved, env: Any, keywords: dict[str, Any]) -> Any:
     path, state, _ = saved
     with reading(path):
-        if (algorithm := state["algorithm"]) == kind._name:
+        if (algorithm := str(state["algorithm"])) == kind._name:
             plain, link = dict(state["config"]), kind._link_type.from_state(state["source"])
-            given, seed, engine = list(state["given"]), int(state["seed"]), state["engine"]
+            given, seed, engine = list(state["given"]), int(state["seed"]), str(state["engine"])
     if algorithm != kind._name:
         raise ValueError(f"{path} holds a {algorithm} agent, not a {kind._name} one")
     if "init_from" in keywords:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 from torch.optim import Optimizer
 
-from fastrl._arguments import number
+from fastrl._arguments import integer, number
 from fastrl.agent.shared_options import NetworkOptions, Schedule
 
 # How torch computes a step, not what it computes: these follow the device, and aren't restored.
@@ -25,6 +25,17 @@ class Rated(NamedTuple):
     parameters: list[nn.Parameter]
     lr: float | None  # None leaves the rate to the user's optimizer function
     schedule: Schedule
+
+
+def _like(name: str, saved: Any, own: Any) -> Any:
+    """A saved setting, which must be of the kind that this optimizer has."""
+    if isinstance(own, tuple | list):
+        return tuple(_like(name, x, y) for x, y in zip(saved, own, strict=True))
+    if isinstance(own, bool) and not isinstance(saved, bool):
+        raise ValueError(f"an optimizer's {name} must be true or false")
+    if type(own) in (int, float) and type(saved) not in (int, float):
+        raise ValueError(f"an optimizer's {name} must be a number")
+    return saved
 
 
 class Optimizers:
@@ -100,12 +111,14 @@ class Optimizers:
         return {"span": self.span, "each": each}
 
     def restore(self, state: Mapping[str, Any], keep_rates: bool) -> None:
-        self.span = self.span or state["span"]
+        if self.span is None and state["span"] is not None:
+            self.span = integer("the schedules' span", state["span"], 0)
         for optimizer, saved in zip(self.all, state["each"], strict=True):
             skipped = (*_NOT_RESTORED, "lr") if keep_rates else _NOT_RESTORED
             groups = optimizer.state_dict()["param_groups"]
             for group, theirs in zip(groups, saved["param_groups"], strict=True):
-                group.update({key: value for key, value in theirs.items() if key not in skipped})
+                for key in theirs.keys() - skipped:
+                    group[key] = _like(key, theirs[key], group.get(key))
             optimizer.load_state_dict({"state": saved["state"], "param_groups": groups})
             # Torch's fused step would run past the end of a moment of the wrong size.
             for parameter, moments in optimizer.state.items():

@@ -42,7 +42,8 @@ def load(path: PathLike, *, best: bool = False, env: Any = None, **keywords: Any
     state = saved.state
     with reading(path):
         algorithm = algorithm_named(str(state["algorithm"]))
-    if subclass := state.get("subclass"):
+        subclass = state["subclass"]
+    if isinstance(subclass, str):
         warnings.warn(
             f"{path} was saved by {subclass}, and is loaded as a plain {algorithm.__name__}; "
             f"{subclass}.load keeps its methods",

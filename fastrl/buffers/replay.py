@@ -112,7 +112,7 @@ class ReplayBuffer:
 
     def __len__(self) -> int:
         with self._lock:
-            return self._core.size()
+            return int(self._core.size())
 
     def __repr__(self) -> str:
         return f"<ReplayBuffer, {len(self):,} of {self._capacity:,} transitions>"
@@ -275,10 +275,10 @@ class ReplayBuffer:
     def _from_state(
         cls, state: Mapping[str, Any], mmap_dir: PathLike | None, device: torch.device
     ) -> Self:
-        spaces = map(space_from_state, (state["observation_space"], state["action_space"]))
+        obs, action = map(space_from_state, (state["observation_space"], state["action_space"]))
         replay = cls(
-            state["capacity"], *spaces, **state["settings"], mmap_dir=mmap_dir, device=device
-        )  # type: ignore[arg-type]
+            state["capacity"], obs, action, **state["settings"], mmap_dir=mmap_dir, device=device
+        )
         if isinstance(replay._core, DeviceReplay):
             replay._core.restore(cls._from_state(state, None, _HOST)._state())
             return replay

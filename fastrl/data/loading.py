@@ -23,7 +23,7 @@ from fastrl.spaces.observations import ObservationLayout
 
 _DAMAGE = (
     *(OSError, LookupError, TypeError, AttributeError, RuntimeError, ArithmeticError, EOFError),
-    *(AssertionError, SyntaxError, zipfile.BadZipFile, zlib.error),
+    *(AssertionError, SyntaxError, SystemError, zipfile.BadZipFile, zlib.error),
 )
 
 

@@ -135,12 +135,10 @@ def read_parquet(path: Path, planner: Planner) -> Log:
         plan = planner(names)
         used = {column for columns in plan.values() for column in columns}
         wanted = sorted({root for name, root in roots if name in used})
+        # Not the columns' own counts: pyarrow aborts the process where those are damaged.
         metadata = file.metadata
-        groups = [metadata.row_group(k) for k in range(metadata.num_row_groups)]
-        stored = [group.column(k) for group in groups for k in range(group.num_columns)]
-        require_loadable(
-            4 * sum(x.num_values for x in stored if x.path_in_schema.partition(".")[0] in wanted)
-        )
+        groups = (metadata.row_group(k) for k in range(metadata.num_row_groups))
+        require_loadable(max((group.total_byte_size for group in groups), default=0))
         filling = Filling(plan, metadata.num_rows, "row {}".format)
         for batch in file.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
             filling.add(dict(x for root in wanted for x in _flattened(root, batch[root])))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -69,10 +70,12 @@ def _trial(device: torch.device) -> bool:
         A = factor @ factor.mT / n
         expected = solve_in_torch(dense_product(A), b, x0, diagonal, settings, True)
         A, b, x0, diagonal = (x.to(device) for x in (A, b, x0, diagonal))
-        # Elementwise, since a matrix product may be set to round as TF32.
-        by_products = solve_by_products(
-            lambda v, A=A: (A * v[:, None]).sum(-1), b, x0, diagonal, settings
-        )  # type: ignore[misc]
+        by_products = solve_by_products(partial(_exact_product, A), b, x0, diagonal, settings)
         if not cuda.agree([solve_dense(A, b, x0, diagonal, settings), by_products], [expected] * 2):
             return False
     return True
+
+
+def _exact_product(A: Tensor, v: Tensor) -> Tensor:
+    """Elementwise, since a matrix product may be set to round as TF32."""
+    return (A * v[:, None]).sum(-1)

@@ -31,6 +31,14 @@ class _Exported(nn.Module):
         return self.act(list(self._layout.split("obs", obs)), action_mask)
 
 
+class _Flat(_Exported):
+    """ONNX has no nested inputs."""
+
+    def forward(self, *inputs: Tensor) -> Tensor:  # type: ignore[override]
+        count = len(self._layout.leaves)
+        return self.act(list(inputs[:count]), inputs[count] if inputs[count:] else None)
+
+
 def _example(leaf: Leaf) -> Tensor:
     if leaf.kind == "one_hot":
         return torch.tensor(np.reshape(leaf.start, leaf.shape)).repeat(
@@ -62,29 +70,29 @@ def export(
     path = Path(path)
     if path.suffix not in (".onnx", ".pt2"):
         raise ValueError(f"can't export to {path}: give a name that ends in .onnx or .pt2")
-    inputs = (layout.join(list(map(_example, layout.leaves))),)
+    leaves = list(map(_example, layout.leaves))
+    masks = [torch.ones(_ROWS, mask_size, dtype=torch.bool)] * bool(mask_size)
     names = ["/".join(map(str, leaf.path)) or "obs" for leaf in layout.leaves]
-    if mask_size:
-        inputs += (torch.ones(_ROWS, mask_size, dtype=torch.bool),)  # type: ignore[assignment]
-        names.append("action_mask")
-    batch = torch.export.Dim("batch")
-    shapes = tree_map(lambda _: {0: batch}, inputs)
-    module = _Exported(layout, act).eval()
+    names += ["action_mask"] * bool(mask_size)
+    batched = {0: torch.export.Dim("batch")}
     with replacing(path) as draft, _quietly():
         if path.suffix == ".pt2":
-            program = torch.export.export(module, inputs, dynamic_shapes=shapes)
+            inputs = (layout.join(leaves), *masks)
+            shapes = tree_map(lambda _: batched, inputs)
+            program = torch.export.export(
+                _Exported(layout, act).eval(), inputs, dynamic_shapes=shapes
+            )
             program.example_inputs = None  # torch would pickle them
             with draft.open("wb") as file:
                 torch.export.save(program, file)
             return
         needed("onnxscript", "an ONNX export")
         model = torch.onnx.export(
-            module,
-            inputs,
-            kwargs={},
+            _Flat(layout, act).eval(),
+            (*leaves, *masks),
             input_names=names,
             output_names=["action" + "_" * ("action" in names)],
-            dynamic_shapes=shapes,
+            dynamic_shapes=((batched,) * len(names),),
             verbose=False,
         )
         assert model is not None

@@ -1,5 +1,7 @@
 import dataclasses
+import gc
 import random
+import weakref
 
 import numpy as np
 import pytest
@@ -7,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 import fastrl
-from tasks import Counter, box, everything, flat, random_rollout, weights
+from tasks import Counter, box, everything, flat, random_rollout, tiny, weights
 
 SMALL = {"rollout_steps": 32, "epochs": 2, "seed": 0}
 
@@ -142,3 +144,10 @@ def test_the_progress_bar_shows_steps_and_return(capsys):
     shown = capsys.readouterr().err
     assert "64 steps" in shown
     assert "return 5.0" in shown
+
+
+@pytest.mark.parametrize("name", ["ppo", "trpo", "sac", "bcq"])
+def test_an_agent_that_nobody_holds_is_freed(name):
+    agent = weakref.ref(tiny(name).learn(1))
+    gc.collect()
+    assert agent() is None

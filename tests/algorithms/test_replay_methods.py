@@ -69,7 +69,7 @@ def test_it_learns_repeats_itself_and_survives_a_file(name, actions, observation
             actions.seed(0)
             few = {"target_candidates": 1} if (name, actions) == ("bcq", CONTINUOUS) else {}
             return ALGORITHMS[name](fastrl.record_dataset(teacher, make, 200), **common, **few)
-        own = {"sac": {"temperature": 0.02}, "td3": {"exploration_std": 0.5, "lr": 3e-3}}.get(
+        own = {"sac": {"temperature": 0.02}, "td3": {"exploration_std": 0.5, "lr": 1e-3}}.get(
             name, {}
         )
         return ALGORITHMS[name](make, warmup_steps=50, rollout_steps=60, **common | own)
@@ -79,7 +79,7 @@ def test_it_learns_repeats_itself_and_survives_a_file(name, actions, observation
     assert torch.equal(everything(agent(0).learn(1)), everything(trained))
     assert not torch.equal(weights(agent(1).learn(1)), weights(trained))
     score = fastrl.evaluate(
-        trained.learn(240 if observations == "image" else 600), make, episodes=8
+        trained.learn(240 if observations == "image" and name != "td3" else 600), make, episodes=8
     )
     assert score.returns.min() > 0.8
     trained.save("a")
@@ -137,18 +137,51 @@ def test_the_noise_is_normal_and_independent(simd_level):
 
 PRIORITIES = {"priority_alpha": 1.0}
 CHANGES = {
-    "hidden": (5,), "activation": "elu", "optimizer": "rmsprop", "lr": 0.01, "batch_size": 7,
-    "lr_schedule": "linear", "schedule_steps": (1000, {"lr_schedule": "linear"}),
-    "normalize_obs": False, "obs_clip": 0.1, "max_grad_norm": 1e-7, "held_out": 0.5,
-    "gamma": 0.1, "tau": 0.5, "reward_scale": 0.01, "critic_lr": 0.01,
-    "n_envs": 3, "rollout_steps": 12, "env_kwargs": {"max_episode_steps": 3},
-    "env_backend": "gymnasium", "capacity": 9, "warmup_steps": 20, "update_every": 3,
-    "gradient_steps": 2, "n_step": 3, "priority_alpha": 1.0, "priority_beta": (1.0, PRIORITIES),
-    "vae_hidden": (4,), "vae_lr": 0.01, "vae_kl_coef": 9.0, "latent_dim": 5, "latent_clip": 3.0,
-    "max_perturbation": 1.0, "target_candidates": 1, "act_candidates": 1, "threshold": 1.0,
-    "min_q_weight": 0.0, "temperature": 0.01, "learn_temperature": False, "target_entropy": 9.0,
-    "policy_delay": 3, "exploration_std": 1.0, "target_std": 0.0, "target_noise_clip": 0.0,
-    "epsilon": (1.0, {"exploration_steps": 0}), "exploration_steps": 0,
+    "hidden": (5,),
+    "activation": "elu",
+    "optimizer": "rmsprop",
+    "lr": 0.01,
+    "batch_size": 7,
+    "lr_schedule": "linear",
+    "schedule_steps": (1000, {"lr_schedule": "linear"}),
+    "normalize_obs": False,
+    "obs_clip": 0.1,
+    "max_grad_norm": 1e-7,
+    "held_out": 0.5,
+    "gamma": 0.1,
+    "tau": 0.5,
+    "reward_scale": 0.01,
+    "critic_lr": 0.01,
+    "n_envs": 3,
+    "rollout_steps": 12,
+    "env_kwargs": {"max_episode_steps": 3},
+    "env_backend": "gymnasium",
+    "capacity": 9,
+    "warmup_steps": 20,
+    "update_every": 3,
+    "gradient_steps": 2,
+    "n_step": 3,
+    "priority_alpha": 1.0,
+    "priority_beta": (1.0, PRIORITIES),
+    "vae_hidden": (4,),
+    "vae_lr": 0.01,
+    "vae_kl_coef": 9.0,
+    "latent_dim": 5,
+    "latent_clip": 3.0,
+    "max_perturbation": 1.0,
+    "target_candidates": 1,
+    "act_candidates": 1,
+    "threshold": 1.0,
+    "min_q_weight": 0.0,
+    "temperature": 0.01,
+    "learn_temperature": False,
+    "target_entropy": 9.0,
+    "policy_delay": 3,
+    "exploration_std": 1.0,
+    "target_std": 0.0,
+    "target_noise_clip": 0.0,
+    "epsilon": (1.0, {"exploration_steps": 0}),
+    "exploration_steps": 0,
     "target_every": (50, {"tau": 1.0}),
 }
 FIELDS = [
@@ -161,7 +194,9 @@ FIELDS = [
 
 @functools.cache
 def outcome(name, env, engine, options):
-    return weights(tiny(name, env, engine=engine, **eval(options)).learn(12))
+    return weights(
+        tiny(name, env, engine=engine, **eval(options)).learn(12 if "bc" in name else 33)
+    )
 
 
 @pytest.mark.parametrize(("name", "option"), FIELDS)

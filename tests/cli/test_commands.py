@@ -34,7 +34,7 @@ def test_flags_set_options(run):
 
 def test_a_module_is_imported_only_when_the_command_names_it(run):
     Path("mine.py").write_text("from tasks import Counter as make")
-    assert run(f'train ppo mine:make {QUICK} --out run --env-kwargs {{"length":3}}')[0] == 0
+    assert run(f"""train ppo mine:make {QUICK} --out run --env-kwargs '{{"length":3}}'""")[0] == 0
     assert "fastrl eval run --env mine:make" in run("eval run")[2]
     assert "Mean return 3.0" in run("eval run --env mine:make")[1]
 

@@ -166,7 +166,7 @@ def test_neighbouring_seeds_share_no_environment_stream():
 def test_an_id_and_a_vector_env_give_the_same_rollout():
     vectorised = gym.make_vec("Pendulum-v1", 3, "sync", {"autoreset_mode": "SameStep"})
     a, b = (
-        fastrl.PPO(x, n_envs=3, rollout_steps=250, seed=1).collect()
+        fastrl.PPO(x, n_envs=3, rollout_steps=250, seed=1, env_backend="gymnasium").collect()
         for x in ("Pendulum-v1", vectorised)
     )
     for name in ("obs", "action", "reward", "next_obs", "truncated"):

@@ -91,6 +91,12 @@ void dense(Index inputs, Index outputs, Index rows, Activation activation) {
   auto dy = block(outputs);
   kernel.forward(layer, x.data(), y.data(), rows);
   show("forward", y, rows, kBlockRows);
+  const Index width = whole_lines(outputs);
+  const auto turned = numbers((inputs + 1) * width, -0.3, 0.3);
+  std::vector<float> narrow(3 * width);
+  kernel.forward_narrow({turned.data(), &turned[inputs * width], inputs, outputs, activation},
+                        x.data(), inputs, narrow.data(), 3);
+  show("forward_narrow", narrow, outputs, width);
   kernel.tangent(layer, layer, x.data(), dx.data(), y.data(), dy.data(), rows);
   show("tangent", dy, rows, kBlockRows);
   for (Index i = 0; i < std::ssize(dy); ++i) dy[i] = i % kBlockRows < rows ? dy[i] : 0;
@@ -139,6 +145,21 @@ void policy(Family family, Index rows) {
   show("fisher", gradient, rows, kBlockRows);
 }
 
+void elementwise(Index rows) {
+  const auto x = block(3, 1, 3);
+  const auto y = block(3, 0, 4);
+  auto out = block(3);
+  for (int kind = 0; kind <= static_cast<int>(Operation::kFill); ++kind) {
+    kernels().elementwise->map(
+        {static_cast<Operation>(kind), 1.5, 2, out.data(), x.data(), y.data(), 1, 1, 1, 3}, rows);
+    show("map", out, rows, kBlockRows);
+  }
+  for (const bool normal : {false, true}) {
+    kernels().elementwise->noise(rows, normal, 0, kBlockRows, out.data());
+    show("noise", out, rows, 3 * kBlockRows);
+  }
+}
+
 void every_kernel() {
   std::puts(simd_level().c_str());
   for (const Index size : {1, 3, 8, 21, 64}) {
@@ -146,6 +167,7 @@ void every_kernel() {
     scans(kernels().scan->float64, 37, size);
     solves<float>(11, size + 2);
     solves<double>(11, size + 2);
+    elementwise(size);
     for (int kind = 0; kind <= static_cast<int>(Activation::kElu); ++kind) {
       dense(70 - size, size, size, static_cast<Activation>(kind));
     }

@@ -59,7 +59,7 @@ def test_a_torch_export_runs_without_fastrl_and_bounds_its_actions():
 import sys, torch
 sys.modules["fastrl"] = None
 act = torch.export.load("policy.pt2").module()
-print(act({"price": torch.ones(1, 2), "mode": torch.tensor([3])}).item())
+print(act({"mode": torch.tensor([3]), "price": torch.ones(1, 2)}).item())
 """
     assert subprocess.check_output([sys.executable, "-c", code]) == b"2.0\n"
     assert agent.act({"price": [1, 1], "mode": 3}) == 2

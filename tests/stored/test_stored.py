@@ -1,0 +1,46 @@
+"""What any release has stored must open for good."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import fastrl
+from fastrl.algorithms.registry import ALGORITHMS
+from fastrl.files import state_file
+
+HERE = Path(__file__).parent
+pytestmark = pytest.mark.parametrize("folder", sorted(HERE.glob("format-*")), ids=lambda x: x.name)
+
+
+def test_the_present_format_has_its_files(folder):
+    newest = HERE / f"format-{state_file.FORMAT_VERSION}"
+    assert folder <= newest
+    assert json.loads((newest / "expected.json").read_text()).keys() == ALGORITHMS.keys()
+
+
+def test_checkpoints_act_as_they_did(folder, engine):
+    for name, expected in json.loads((folder / "expected.json").read_text()).items():
+        agent = fastrl.load(folder / f"{name}.safetensors", engine=engine)
+        assert agent.steps == expected["steps"]
+        np.testing.assert_allclose(agent.act(expected["obs"]), expected["action"], atol=1e-4)
+        if "bc" not in name:
+            assert agent.learn(1).steps > expected["steps"]
+
+
+def test_a_run_folder_goes_on(folder, run):
+    shutil.copytree(folder / "run", "run")
+    assert fastrl.load("run", best=True).steps == 64
+    assert run("resume run --steps 96")[0] == 0
+    rows = Path("run/metrics.csv").read_text().splitlines()[1:]
+    assert [row.partition(",")[0] for row in rows] == ["32", "64", "96"]
+
+
+def test_buffers_and_datasets_hold_their_rows(folder):
+    assert fastrl.RingBuffer.load(folder / "ring.safetensors")[:]["t"].tolist() == [1, 2, 3]
+    rows = fastrl.ReplayBuffer.load(folder / "replay.safetensors")[:]
+    assert (rows.reward.tolist(), rows.next_obs.tolist()) == ([1, 2, 3], [[2], [3], [4]])
+    data = fastrl.load_dataset(folder / "dataset.safetensors")
+    assert (data.next_obs.tolist(), data.returns.tolist()) == ([[1], [2]], [7])

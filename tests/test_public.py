@@ -1,0 +1,60 @@
+"""The public interface. A release may add to public.txt, and never takes from it."""
+
+import dataclasses
+import inspect
+import re
+from pathlib import Path
+
+import fastrl
+from fastrl import ops
+
+PINNED = Path(__file__).with_name("public.txt")
+NAMES = {name: getattr(fastrl, name) for name in fastrl.__all__} | {
+    f"ops.{name}": getattr(ops, name) for name in ops.__all__
+}
+
+
+def signature(function):
+    found = inspect.signature(function)
+    bare = [x.replace(annotation=x.empty) for x in found.parameters.values() if x.name[0] != "_"]
+    return str(found.replace(parameters=bare, return_annotation=found.empty))
+
+
+def members(kind):
+    """What a class defines or inherits from private ones, by how it is called."""
+    bases = [x for x in kind.__mro__ if x.__module__.startswith("fastrl")]
+    bases = [x for x in bases if x is kind or x not in NAMES.values()]
+    for name in sorted({name for base in bases for name in vars(base)}):
+        member = getattr(kind, name, None)
+        if name[0] != "_" and name not in getattr(kind, "__dataclass_fields__", ()):
+            yield name + (signature(member) if callable(member) else "")
+    if dataclasses.is_dataclass(kind):
+        for field in dataclasses.fields(kind):
+            if field.name[0] != "_":
+                configures = kind.__name__.endswith("Config")
+                yield field.name + (f" = {getattr(kind(), field.name)!r}" if configures else "")
+    if any("__init__" in vars(x) for x in bases) and not kind.__name__.endswith(
+        ("Config", "Stats")
+    ):
+        yield "__init__" + signature(kind.__init__)
+    yield from (f"{name}=" for name in getattr(kind, "_network_names", ()))
+
+
+def interface():
+    for name, value in NAMES.items():
+        yield name + (signature(value) if inspect.isroutine(value) else "")
+        yield from (f"{name}.{x}" for x in members(value)) if inspect.isclass(value) else ()
+
+
+def test_the_signatures_are_those_pinned():
+    assert list(interface()) == PINNED.read_text().splitlines()
+
+
+def test_every_name_is_in_the_docs():
+    text = "".join(page.read_text() for page in PINNED.parents[1].glob("docs/*.md"))
+    for name in NAMES.keys() - {"__version__"}:
+        assert re.search(rf"\b{name.removeprefix('ops.')}\b", text), name
+
+
+if __name__ == "__main__":
+    PINNED.write_text("\n".join(interface()) + "\n")
