@@ -15,7 +15,7 @@ import fastrl
 from bench.contenders import with_fastrl
 from bench.inputs import ACTION, OBS
 
-_WIDTHS, _BATCHES, _ROWS = (32, 64, 128, 256, 512), (64, 256, 1024, 4096), 4096
+_WIDTHS, _BATCHES, _ROWS = (32, 64, 128, 256, 512, 768, 1024), (64, 256, 1024, 4096), 4096
 _ENGINES = ("native", "torch")
 
 
@@ -39,7 +39,7 @@ def _seconds(*calls: Callable[[], object]) -> list[float]:
 
 def _ppo_cell(width: int, batch: int, peak: float) -> str:
     """A whole update: its epochs, and the three passes for old values, old policy and the KL."""
-    random, epochs = np.random.default_rng(0), 10 if width < 256 else 4
+    random, epochs = np.random.default_rng(0), max(1, min(10, 1024 // width))
     obs, action = (random.standard_normal((_ROWS, 1, n), np.float32) for n in (OBS, ACTION))
     never = np.zeros((_ROWS, 1), np.bool_)
     rollout = fastrl.Rollout(
@@ -65,7 +65,7 @@ def _ppo_cell(width: int, batch: int, peak: float) -> str:
 
 
 def _bcq_cell(width: int) -> str:
-    sizes = {"hidden": (width, width), "vae_hidden": (width, width), "steps": max(3, 2048 // width)}
+    sizes = {"hidden": (width, width), "vae_hidden": (width, width), "steps": max(2, 2048 // width)}
     native, reference = _seconds(
         *(with_fastrl.bcq(**sizes, engine=x, seed=0).learn for x in _ENGINES)
     )
@@ -78,8 +78,8 @@ def main() -> None:
     print(f"The peak is {peak / 1e9:.0f} GFLOP/s.\n")
     print("| Width |", *(f"PPO, batch {batch:,} |" for batch in _BATCHES), "BCQ |")
     print("|---" * (2 + len(_BATCHES)) + "|")
-    for width in (*_WIDTHS, 1024):
-        cells = [_ppo_cell(width, batch, peak) if width in _WIDTHS else "" for batch in _BATCHES]
+    for width in _WIDTHS:
+        cells = [_ppo_cell(width, batch, peak) for batch in _BATCHES]
         print(f"| {width:,} | {' | '.join(cells)} | {_bcq_cell(width)} |", flush=True)
 
 

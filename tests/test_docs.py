@@ -34,7 +34,8 @@ def test_links_lead_somewhere():
 
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_every_option_is_documented_with_its_default(name):
-    text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in (name, "on-policy"))
+    family = "on-policy" if hasattr(ALGORITHMS[name], "collect") else "off-policy"
+    text = "".join((ROOT / "docs" / f"{page}.md").read_text() for page in (name, family))
     for option, default in dataclasses.asdict(ALGORITHMS[name]._config_type()).items():
         shown = re.search(rf"^\| `{option}` \| `(.*?)` \|", text, re.MULTILINE)
         assert shown[1] == repr(default).replace("'", '"')

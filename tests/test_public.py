@@ -9,6 +9,7 @@ import fastrl
 from fastrl import ops
 
 PINNED = Path(__file__).with_name("public.txt")
+NO_OWN_CONSTRUCTOR = ("Config", "Stats", "Batch", "Dataset", "Evaluation", "Sample")
 NAMES = {name: getattr(fastrl, name) for name in fastrl.__all__} | {
     f"ops.{name}": getattr(ops, name) for name in ops.__all__
 }
@@ -33,9 +34,7 @@ def members(kind):
             if field.name[0] != "_":
                 configures = kind.__name__.endswith("Config")
                 yield field.name + (f" = {getattr(kind(), field.name)!r}" if configures else "")
-    if any("__init__" in vars(x) for x in bases) and not kind.__name__.endswith(
-        ("Config", "Stats")
-    ):
+    if any("__init__" in vars(x) for x in bases) and not kind.__name__.endswith(NO_OWN_CONSTRUCTOR):
         yield "__init__" + signature(kind.__init__)
     yield from (f"{name}=" for name in getattr(kind, "_network_names", ()))
 

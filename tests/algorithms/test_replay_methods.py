@@ -69,9 +69,13 @@ def test_it_learns_repeats_itself_and_survives_a_file(name, actions, observation
             actions.seed(0)
             few = {"target_candidates": 1} if (name, actions) == ("bcq", CONTINUOUS) else {}
             return ALGORITHMS[name](fastrl.record_dataset(teacher, make, 200), **common, **few)
-        own = {"sac": {"temperature": 0.02}, "td3": {"exploration_std": 0.5, "lr": 1e-3}}.get(
-            name, {}
-        )
+        # A policy that outruns its critics saturates its tanh, and stays there.
+        td3 = {
+            "exploration_std": 0.5,
+            "lr": 3e-4 if observations == "image" else 3e-3,
+            "critic_lr": 5e-3,
+        }
+        own = {"sac": {"temperature": 0.02}, "td3": td3}.get(name, {})
         return ALGORITHMS[name](make, warmup_steps=50, rollout_steps=60, **common | own)
 
     trained = agent(0).learn(1)

@@ -4,7 +4,7 @@ from gymnasium import spaces
 from torch import nn
 
 import fastrl
-from tasks import box, flat, random_rollout, weights
+from tasks import box, flat, random_rollout, tiny, weights
 
 SPACES = box(3), spaces.Discrete(2)
 ROLLOUT = random_rollout(*SPACES, 16, 2)
@@ -134,3 +134,11 @@ def test_native_collection_runs_no_torch_operation_per_step():
         return len(profile.events())
 
     assert operations(10) == operations(300)
+
+
+def test_auto_leaves_very_large_networks_to_torch():
+    def bcq(width, **keywords):
+        return tiny("bcq", hidden=(width, width), **keywords)
+
+    assert (bcq(512).engine, bcq(768, engine="native").engine) == ("native", "native")
+    assert "torch is faster with over 2,300,000 weights" in bcq(768).engine_reason
