@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <time.h>
 
-#if defined(__AVX512F__)
+#ifdef __AVX512F__
 enum { kLanes = 16 };
 #elif defined(__AVX__)
 enum { kLanes = 8 };

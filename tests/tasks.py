@@ -205,3 +205,9 @@ def assert_same_rows(found, expected):
     )
     for name in ("obs", "action", "reward", "next_obs", "terminated", "truncated"):
         tree_map(np.testing.assert_array_equal, getattr(found, name), getattr(expected, name))
+
+
+def numbers(stats):
+    """Those that an update alone measures."""
+    others = ("info", "eval_info", "eval_return", "obs_clipped")
+    return {name: x for name, x in vars(stats).items() if name not in others}

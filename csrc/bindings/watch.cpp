@@ -38,15 +38,19 @@ class Watch {
 
   // An agent holds its watch, which holds the agent: the garbage collector must see that cycle.
   int traverse(visitproc visit, void* arg) const {
+    int result = 0;
+    const auto see = [&](py::handle held) {
+      result = result != 0 ? result : visit(held.ptr(), arg);
+    };
     for (const Contents& contents : contents_) {
-      Py_VISIT(contents.dict.ptr());
-      for (const py::object& value : contents.values) Py_VISIT(value.ptr());
+      see(contents.dict);
+      std::ranges::for_each(contents.values, see);
     }
     for (const Attribute& attribute : attributes_) {
-      Py_VISIT(attribute.owner.ptr());
-      Py_VISIT(attribute.value.ptr());
+      see(attribute.owner);
+      see(attribute.value);
     }
-    return 0;
+    return result;
   }
 
  private:

@@ -58,7 +58,7 @@ static __global__ void gather_rows(const Ring ring, const Columns columns, const
 
 // A warp an environment. It touches no row that this step overwrites.
 static __global__ void add_step(const ReplayStep step) {
-  const Index env = Index{blockIdx.x};
+  const Index env = blockIdx.x;
   const int64_t id = step.ids[env];
   if (id < 0) return;
   const int64_t survivors = step.ring.added + step.count - step.ring.capacity;

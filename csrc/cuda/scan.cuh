@@ -58,26 +58,53 @@ __device__ Terms<T> terms_at(const Scan<T>& s, ScanKind kind, Index at, Index t,
   return {{rho * (one_step - value), Affine<T>{0, trace}(c)}, one_step, value, rho, trace};
 }
 
+// Turns each step into the map from the warp's latest step down to it, and returns the whole map.
+template <class T>
+__device__ Affine<T> compose_in_warp(Terms<T> (&terms)[kRounds], int lane, int width, int bottom) {
+  const auto shuffled = [](Affine<T> map, int from) {
+    return Affine<T>{__shfl_sync(kWholeWarp, map.offset, from),
+                     __shfl_sync(kWholeWarp, map.slope, from)};
+  };
+  Affine<T> so_far{0, 1};
+#pragma unroll
+  for (Terms<T>& own : terms) {
+    Affine<T>& map = own.step;
+    for (int distance = width; distance < kWarp; distance *= 2) {
+      const Affine<T> later = shuffled(map, lane >= distance ? lane - distance : lane);
+      if (lane >= distance) map = map.after(later);
+    }
+    map = map.after(so_far);
+    so_far = shuffled(map, bottom);
+  }
+  return so_far;
+}
+
+// It needs y of the next step: the lane's above, or `following`, from the round before.
+template <class T>
+__device__ T vtrace_advantage(const Terms<T>& own, T y, T& following, int lane, int width,
+                              int bottom) {
+  const T above = __shfl_sync(kWholeWarp, y, lane >= width ? lane - width : lane);
+  const T next = lane >= width ? above : following;
+  following = __shfl_sync(kWholeWarp, y, bottom);
+  return own.rho * Affine<T>{own.one_step - own.value, own.trace}(next);
+}
+
 template <class T, ScanKind Kind>
 __global__ void __launch_bounds__(kScanWarps* kWarp) reverse_scan(const Scan<T> s, int width) {
   __shared__ Affine<T> of_warps[kScanWarps][kWarp];
   const int lane = threadIdx.x % kWarp;
   const int warp = threadIdx.x / kWarp;
   const int warps = blockDim.x / kWarp;
-  const int rows = kWarp / width;
+  const Index rows = kWarp / width;
   const int place = lane % width;
   const int bottom = kWarp - width + place;  // the lane with this column's earliest step
   const Index strips = (s.stride + width - 1) / width;
   const Index slab = blockIdx.x / strips;
   const Index column = blockIdx.x % strips * width + place;
-  const auto shuffled = [](Affine<T> map, int from) {
-    return Affine<T>{__shfl_sync(kWholeWarp, map.offset, from),
-                     __shfl_sync(kWholeWarp, map.slope, from)};
-  };
 
   T carry = 0;
   for (Index end = s.steps; end > 0; end -= Index{warps} * kRounds * rows) {
-    const Index latest = end - 1 - (warp * kRounds * rows + lane / width);
+    const Index latest = end - 1 - (rows * kRounds * warp + lane / width);
     const auto at = [&](int round) {
       return (slab * s.steps + latest - round * rows) * s.stride + column;
     };
@@ -88,17 +115,7 @@ __global__ void __launch_bounds__(kScanWarps* kWarp) reverse_scan(const Scan<T> 
       terms[k] = inside(k) ? terms_at(s, Kind, at(k), latest - k * rows, slab * s.stride + column)
                            : Terms<T>{};
     }
-    Affine<T> so_far{0, 1};
-#pragma unroll
-    for (int k = 0; k < kRounds; ++k) {
-      Affine<T>& map = terms[k].step;
-      for (int distance = width; distance < kWarp; distance *= 2) {
-        const Affine<T> later = shuffled(map, lane >= distance ? lane - distance : lane);
-        if (lane >= distance) map = map.after(later);
-      }
-      map = map.after(so_far);
-      so_far = shuffled(map, bottom);
-    }
+    const Affine<T> so_far = compose_in_warp(terms, lane, width, bottom);
     if (lane < width) of_warps[warp][lane] = so_far;
     __syncthreads();
     T entry = carry;
@@ -113,18 +130,12 @@ __global__ void __launch_bounds__(kScanWarps* kWarp) reverse_scan(const Scan<T> 
     for (int k = 0; k < kRounds; ++k) {
       const Terms<T>& own = terms[k];
       const T y = own.step(entry);
-      T result = y;
-      if constexpr (Kind == ScanKind::kVtrace) {
-        const T above = __shfl_sync(kWholeWarp, y, lane >= width ? lane - width : lane);
-        result = own.rho *
-                 Affine<T>{own.one_step - own.value, own.trace}(lane >= width ? above : following);
-        following = __shfl_sync(kWholeWarp, y, bottom);
-      }
+      const T result =
+          Kind == ScanKind::kVtrace ? vtrace_advantage(own, y, following, lane, width, bottom) : y;
       if (!inside(k)) continue;
       s.result[at(k)] = result;
       if (s.value_target) s.value_target[at(k)] = y + own.value;
     }
-    static_cast<void>(following);
   }
 }
 

@@ -38,45 +38,47 @@ Machine::Machine(const Networks& networks, Memory memory, int threads)
 }
 
 void Machine::check(const Stage& stage, const Tables& tables) const {
-  for (const Instruction& i : stage.code) {
-    const auto holds = [&](Place place, Index features) {
-      const Index end = place.at < memory_.kept ? memory_.kept : memory_.features;
-      require_sound(place.at >= 0 && features > 0 && features <= end - place.at);
-    };
-    const auto among = [&](const auto& items) {
-      require_sound(i.which >= 0 && i.which < std::ssize(items));
-      return &items[i.which];
-    };
-    switch (i.opcode) {
-      case Opcode::kMap:
-        for (const Place place : {i.out, i.x, i.y}) {
-          require_sound(place.step == 0 || place.step == 1);
-          holds(place, place.step == 1 ? i.features : 1);
-        }
-        break;
-      case Opcode::kForward:
-        holds(i.x, among(networks_.mlps)->layers.front().dense.inputs);
-        holds(i.out, among(networks_.mlps)->tape_features());
-        break;
-      case Opcode::kBackward: {
-        const Mlp& mlp = *among(networks_.mlps);
-        holds(i.x, mlp.layers.front().dense.inputs);
-        holds(i.y, mlp.tape_features());
-        holds(i.z, mlp.layers.back().dense.outputs);
-        if (i.out.at >= 0) holds(i.out, mlp.layers.front().dense.inputs);
-        break;
+  for (const Instruction& instruction : stage.code) check(instruction, tables);
+}
+
+void Machine::check(const Instruction& i, const Tables& tables) const {
+  const auto holds = [&](Place place, Index features) {
+    const Index end = place.at < memory_.kept ? memory_.kept : memory_.features;
+    require_sound(place.at >= 0 && features > 0 && features <= end - place.at);
+  };
+  const auto among = [&](const auto& items) {
+    require_sound(i.which >= 0 && i.which < std::ssize(items));
+    return &items[i.which];
+  };
+  switch (i.opcode) {
+    case Opcode::kMap:
+      for (const Place place : {i.out, i.x, i.y}) {
+        require_sound(place.step == 0 || place.step == 1);
+        holds(place, place.step == 1 ? i.features : 1);
       }
-      default:
-        const bool reads = i.opcode == Opcode::kOutput || i.opcode == Opcode::kOfVector ||
-                           i.opcode == Opcode::kTotal;
-        holds(reads ? i.x : i.out, i.features);
+      break;
+    case Opcode::kForward:
+      holds(i.x, among(networks_.mlps)->layers.front().dense.inputs);
+      holds(i.out, among(networks_.mlps)->tape_features());
+      break;
+    case Opcode::kBackward: {
+      const Mlp& mlp = *among(networks_.mlps);
+      holds(i.x, mlp.layers.front().dense.inputs);
+      holds(i.y, mlp.tape_features());
+      holds(i.z, mlp.layers.back().dense.outputs);
+      if (i.out.at >= 0) holds(i.out, mlp.layers.front().dense.inputs);
+      break;
     }
-    if (i.opcode == Opcode::kInput) require_sound(among(tables.inputs)->second == i.features);
-    if (i.opcode == Opcode::kOutput) require_sound(tables.output.second == i.features);
-    if (i.opcode == Opcode::kTotal) among(totals);
-    if (i.opcode == Opcode::kVector || i.opcode == Opcode::kOfVector) {
-      require_sound(among(networks_.parameters)->size == i.features);
-    }
+    default:
+      const bool reads = i.opcode == Opcode::kOutput || i.opcode == Opcode::kOfVector ||
+                         i.opcode == Opcode::kTotal;
+      holds(reads ? i.x : i.out, i.features);
+  }
+  if (i.opcode == Opcode::kInput) require_sound(among(tables.inputs)->second == i.features);
+  if (i.opcode == Opcode::kOutput) require_sound(tables.output.second == i.features);
+  if (i.opcode == Opcode::kTotal) among(totals);
+  if (i.opcode == Opcode::kVector || i.opcode == Opcode::kOfVector) {
+    require_sound(among(networks_.parameters)->size == i.features);
   }
 }
 

@@ -85,6 +85,8 @@ class Machine {
   std::vector<std::pair<double, Index>> totals;
 
  private:
+  void check(const Instruction& instruction, const Tables& tables) const;
+
   struct Shard {
     Scratch<float> gradient;
     std::vector<double> totals;

@@ -15,7 +15,7 @@ class NarrowMlp {
   static constexpr Index kMostRows = 4;
 
   // The networks follow one another.
-  explicit NarrowMlp(std::initializer_list<const Mlp*> networks);
+  NarrowMlp(std::initializer_list<const Mlp*> networks);
 
   // From a row-major table to a block, whose later lanes repeat the last row.
   const float* forward(const float* table, Index rows);

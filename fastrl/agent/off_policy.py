@@ -117,9 +117,8 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         )
         action: Any
         if isinstance(space := self.action_space, spaces.Box):
-            action = random.uniform(space.low, space.high, (*shape, *space.shape)).astype(
-                np.float32
-            )
+            action = random.uniform(space.low, space.high, (*shape, *space.shape))
+            action = action.astype(np.float32)
         else:
             action = random.integers(layout.choices[0], size=shape) + layout.start[0]
         due = (stored + config.n_envs >= config.warmup_steps) & (

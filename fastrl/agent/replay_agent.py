@@ -65,12 +65,11 @@ class ReplayAgent(Agent[ConfigT, StatsT]):
                 groups[name] = Rated(parameters, lr if own is None else own, config.lr_schedule)
         self._optimizers = Optimizers(config, list(groups.values()), epsilon=1e-8)
         self._config = config.replace(lr=self._optimizers.lr)
+        normalizer = ObservationNormalizer(layout, config.normalize_obs, config.obs_clip)
         self._model = ReplayModel(
             observations=layout,
             actions=self._action_scale().to(device),
-            normalizer=ObservationNormalizer(layout, config.normalize_obs, config.obs_clip).to(
-                device
-            ),
+            normalizer=normalizer.to(device),
             method=method,
             optimizers=self._optimizers.all,
             trained=list(groups),
@@ -145,9 +144,8 @@ class ReplayAgent(Agent[ConfigT, StatsT]):
         model, layout = self._model, self._model.actions.layout
         chunks, batch = self._features(obs)
         if action is not None:
-            table = np.array(layout.conform("action", action, batch), order="C").reshape(
-                -1, layout.size
-            )
+            table = np.array(layout.conform("action", action, batch), order="C")
+            table = table.reshape(-1, layout.size)
             if fault := layout.fault(table):
                 raise ValueError(f"action {fault[1]}")
             action = model.actions.inward(torch.from_numpy(table).to(self._device))

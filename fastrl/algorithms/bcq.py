@@ -14,6 +14,7 @@ from fastrl.agent.offline import OfflineAgent, OfflineStats
 from fastrl.agent.options import FRACTION, NOT_NEGATIVE, POSITIVE, SIZES, count, option, real
 from fastrl.agent.replay_config import OfflineConfig, QConfig
 from fastrl.engine.method import (
+    DoubleQ,
     Method,
     Minibatch,
     Noise,
@@ -115,9 +116,8 @@ class _Continuous(TwinCritics):
             action: Tensor = self.networks["vae"].decode(
                 obs, latent.clamp(-config.latent_clip, config.latent_clip)
             )
-        return (action + config.max_perturbation * torch.tanh(perturbation(obs, action))).clamp(
-            -1, 1
-        )
+        shift = config.max_perturbation * torch.tanh(perturbation(obs, action))
+        return (action + shift).clamp(-1, 1)
 
     @torch.no_grad()
     def td_target(self, batch: Minibatch, noise: Noise) -> Tensor:
@@ -125,9 +125,8 @@ class _Continuous(TwinCritics):
         obs = repeated(batch.next_obs, copies)
         action = self._propose(obs, noise.normal(self._latent_dim, copies), targets["perturbation"])
         q1, q2 = (targets[name](obs, action).flatten() for name in ("critic1", "critic2"))
-        q: Tensor = config.min_q_weight * q1.minimum(q2) + (1 - config.min_q_weight) * q1.maximum(
-            q2
-        )
+        weight = config.min_q_weight
+        q: Tensor = weight * q1.minimum(q2) + (1 - weight) * q1.maximum(q2)
         return config.reward_scale * batch.reward + batch.discount * q.view(copies, -1).amax(0)
 
     def act(self, obs: Tensor, noise: Noise | None, allowed: Tensor | None = None) -> Tensor:
@@ -143,10 +142,11 @@ class _Continuous(TwinCritics):
         return best[0] + 0 * q.amax(0)[:, None]  # the sum keeps a NaN in Q from passing unseen
 
 
-class _Discrete(Method):
+class _Discrete(DoubleQ):
     def __init__(self, blueprint: Blueprint, config: BCQConfig) -> None:
         names = ("imitator", "critic")
-        super().__init__({x: blueprint.network(x, 0, blueprint.size) for x in names}, ("critic",))
+        networks = {name: blueprint.network(name, 0, blueprint.size) for name in names}
+        super().__init__(networks, config.reward_scale)
         self._config = config
 
     def update(self, batch: Minibatch, step: Step) -> None:
@@ -159,16 +159,6 @@ class _Discrete(Method):
             critic_loss + imitation + _LOGIT_DECAY * logits.square().mean(-1), "imitator", "critic"
         )
         step.follow(self._config.tau)
-
-    @torch.no_grad()
-    def td_target(self, batch: Minibatch, noise: Noise) -> Tensor:
-        q: Tensor = self.targets["critic"](batch.next_obs).gather(
-            -1, self.act(batch.next_obs, None)
-        )
-        return self._config.reward_scale * batch.reward + batch.discount * q.flatten()
-
-    def q(self, obs: Tensor, action: Tensor) -> Tensor:
-        return torch.flatten(self.networks["critic"](obs).gather(-1, action))
 
     def act(self, obs: Tensor, noise: Noise | None, allowed: Tensor | None = None) -> Tensor:
         """A draw follows a softmax of Q over the plausible actions."""

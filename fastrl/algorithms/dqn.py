@@ -13,7 +13,7 @@ from fastrl.agent.blueprint import Blueprint
 from fastrl.agent.off_policy import OffPolicyAgent, OffPolicyStats
 from fastrl.agent.options import FRACTION, count, option
 from fastrl.agent.replay_config import OffPolicyConfig
-from fastrl.engine.method import LEAST_PRIORITY, Method, Minibatch, Noise, Step, best_of
+from fastrl.engine.method import LEAST_PRIORITY, DoubleQ, Minibatch, Noise, Step, best_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,9 +36,11 @@ class DQNStats(OffPolicyStats):
     pass
 
 
-class _Method(Method):
+class _Method(DoubleQ):
     def __init__(self, blueprint: Blueprint, config: DQNConfig) -> None:
-        super().__init__({"critic": blueprint.network("critic", 0, blueprint.size)}, ("critic",))
+        super().__init__(
+            {"critic": blueprint.network("critic", 0, blueprint.size)}, config.reward_scale
+        )
         self._config, self._size = config, blueprint.size
 
     def update(self, batch: Minibatch, step: Step) -> None:
@@ -49,17 +51,6 @@ class _Method(Method):
         step.descend(loss, "critic")
         if step.every(self._config.target_every):
             step.follow(self._config.tau)
-
-    @torch.no_grad()
-    def td_target(self, batch: Minibatch, noise: Noise) -> Tensor:
-        """The critic chooses the action, and its target values it."""
-        q: Tensor = self.targets["critic"](batch.next_obs).gather(
-            -1, self.act(batch.next_obs, None)
-        )
-        return self._config.reward_scale * batch.reward + batch.discount * q.flatten()
-
-    def q(self, obs: Tensor, action: Tensor) -> Tensor:
-        return torch.flatten(self.networks["critic"](obs).gather(-1, action))
 
     def act(self, obs: Tensor, noise: Noise | None, allowed: Tensor | None = None) -> Tensor:
         scores = self.networks["critic"](obs)

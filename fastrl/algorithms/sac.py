@@ -56,9 +56,8 @@ class _Method(TwinCritics):
         self.update_critics(batch, step)
 
         action, log_prob = self._draw(batch.obs, step)
-        policy_loss = self._temperature() * log_prob - self.lower_q(
-            self.networks, batch.obs, action
-        )
+        q = self.lower_q(self.networks, batch.obs, action)
+        policy_loss = self._temperature() * log_prob - q
         step.report(
             policy_loss=policy_loss,
             entropy=-log_prob,

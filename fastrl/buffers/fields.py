@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from fastrl._arguments import integer
+from fastrl.ops.arrays import from_numpy
 
 _MOST_AXES = 15
 
@@ -53,8 +54,7 @@ def as_tensor(name: str, value: Any, device: torch.device | str = "cpu") -> Tens
         if isinstance(value, Tensor):
             return value.detach().to(device).to_dense().resolve_conj().resolve_neg()
         array = np.asarray(value)
-        array = np.require(array, array.dtype.newbyteorder("="), ["C", "A", "W"])
-        return torch.from_numpy(array).to(device)
+        return from_numpy(array, array.dtype.newbyteorder("=")).to(device)
     except (TypeError, ValueError, RuntimeError):
         raise TypeError(f"{name} must be a regular array of numbers, got {value!r:.60}") from None
 

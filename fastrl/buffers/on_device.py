@@ -250,9 +250,8 @@ class DeviceReplay(_Rows):
         following = rows[np.maximum(link, 0) % len(self.rows), _HEADER : _HEADER + self._obs_bytes]
         following[link < 0] = state["finals"].numpy()[~link[link < 0]]
         self.rows[: len(rows), : self._host_bytes] = state["rows"].to(device)
-        self.rows[: len(rows), self._next_at :][:, : self._obs_bytes] = torch.from_numpy(
-            following
-        ).to(device)
+        successors = self.rows[: len(rows), self._next_at :][:, : self._obs_bytes]
+        successors.copy_(torch.from_numpy(following))
         self._open_rows.copy_(torch.tensor(state["open_rows"]))
         if self._tree:
             ids = torch.arange(self.added - len(rows), self.added, device=device)

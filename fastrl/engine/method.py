@@ -89,6 +89,24 @@ class Method(nn.Module):
             yield from zip(target.parameters(), self.networks[name].parameters(), strict=True)
 
 
+class DoubleQ(Method):
+    """For methods whose network `critic` gives a value for each discrete action."""
+
+    def __init__(self, networks: dict[str, nn.Module], reward_scale: float) -> None:
+        super().__init__(networks, followed=("critic",))
+        self._reward_scale = reward_scale
+
+    def q(self, obs: Tensor, action: Tensor) -> Tensor:
+        return torch.flatten(self.networks["critic"](obs).gather(-1, action))
+
+    @torch.no_grad()
+    def td_target(self, batch: Minibatch, noise: Noise) -> Tensor:
+        """`act` chooses the next action, and the target values it."""
+        action = self.act(batch.next_obs, None)
+        q: Tensor = self.targets["critic"](batch.next_obs).gather(-1, action)
+        return self._reward_scale * batch.reward + batch.discount * q.flatten()
+
+
 class TwinCritics(Method):
     """For methods with the networks critic1 and critic2."""
 
@@ -124,11 +142,9 @@ def best_of(scores: Tensor, allowed: Tensor | None) -> Tensor:
 
 def drawn_from(logits: Tensor, noise: Noise | None) -> Tensor:
     """With Gumbel noise added, so that the largest is a draw from their softmax."""
-    return (
-        logits
-        if noise is None
-        else logits - (-noise.uniform(logits.shape[1]).clamp(min=1e-20).log()).log()
-    )
+    if noise is None:
+        return logits
+    return logits - (-noise.uniform(logits.shape[1]).clamp(min=1e-20).log()).log()
 
 
 @dataclass(eq=False)

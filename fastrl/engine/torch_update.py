@@ -128,9 +128,8 @@ class _Step:
         clipped = kl = 0.0
         if terms.distribution is not None and self._clip_range is not None:
             ratio = (terms.distribution.log_prob(batch.action) - batch.old_log_prob).exp()
-            clipped = np.count_nonzero(abs(ratio.numpy(force=True) - 1) > self._clip_range) / len(
-                ratio
-            )
+            outside = abs(ratio.numpy(force=True) - 1) > self._clip_range
+            clipped = np.count_nonzero(outside) / len(ratio)
         if terms.distribution is not None and self._descent.stop_kl:
             old = batch.old_distribution
             kl = distributions.kl(old, terms.distribution, batch.action).mean().item()

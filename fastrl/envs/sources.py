@@ -15,7 +15,6 @@ from fastrl.spaces.stored import interchangeable, within
 
 EnvSource: TypeAlias = str | Env[Any, Any] | VectorEnv | Callable[..., Env[Any, Any] | VectorEnv]
 Spaces: TypeAlias = tuple[Space[Any], Space[Any]]  # of observations, and of actions
-Source: TypeAlias = EnvSource | Spaces
 
 
 @dataclass

@@ -90,9 +90,8 @@ def tanh_log_jacobian(x: Tensor) -> Tensor:
 
 @td.register_kl(Categorical, Categorical)
 def _categorical_kl(p: td.Categorical, q: td.Categorical) -> Tensor:
-    return (p.logits.exp() * (p.logits.clamp(min=FORBIDDEN) - q.logits.clamp(min=FORBIDDEN))).sum(
-        -1
-    )
+    log_ratio = p.logits.clamp(min=FORBIDDEN) - q.logits.clamp(min=FORBIDDEN)
+    return (p.logits.exp() * log_ratio).sum(-1)
 
 
 @td.register_kl(MultiCategorical, MultiCategorical)

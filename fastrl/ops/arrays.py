@@ -6,9 +6,12 @@ from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.autograd import forward_ad
 from torch.compiler import is_compiling
+
+from fastrl._arguments import real_array
 
 
 def traced() -> bool:
@@ -31,15 +34,17 @@ def as_tensor(name: str, value: object) -> Tensor:
         return value
     if isinstance(value, np.ma.MaskedArray):
         raise TypeError(f"{name} must not be a masked array: its mask would be ignored")
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{name} is not a regular array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
-        found = array.dtype if isinstance(value, np.ndarray) else type(value).__name__
-        raise TypeError(f"{name} must hold real numbers, got {found}")
+    array = real_array(name, value)
     dtype = np.dtype(f"{array.dtype.kind}{min(array.dtype.itemsize, 8)}")
-    return torch.from_numpy(np.require(array, dtype, ["C", "A", "W"]))
+    return from_numpy(array, dtype)
+
+
+def from_numpy(array: NDArray[Any], dtype: np.dtype[Any]) -> Tensor:
+    """It shares the memory wherever torch can."""
+    array = np.require(array, dtype, ["C", "A", "W"])
+    # An axis of one element counts as contiguous whatever its stride, but torch minds.
+    odd = any(stride < 0 or stride % array.itemsize for stride in array.strides)
+    return torch.from_numpy(array.copy() if odd else array)
 
 
 class Operands:

@@ -68,9 +68,8 @@ def evaluate(
             if isinstance(envs.live, list):
                 results.append(_episode(act, envs.live[0], first + done, options, limit, keys))
             else:
-                results += _episodes(act, envs.live, first + done, options, limit, keys)[
-                    : episodes - done
-                ]
+                played = _episodes(act, envs.live, first + done, options, limit, keys)
+                results += played[: episodes - done]
     for number, (total, length, _) in enumerate(results):
         if not math.isfinite(total):
             raise ValueError(f"the reward at step {length - 1} of episode {number} is {total}")

@@ -41,9 +41,8 @@ class _Flat(_Exported):
 
 def _example(leaf: Leaf) -> Tensor:
     if leaf.kind == "one_hot":
-        return torch.tensor(np.reshape(leaf.start, leaf.shape)).repeat(
-            _ROWS, *[1] * len(leaf.shape)
-        )
+        first = torch.tensor(np.reshape(leaf.start, leaf.shape))
+        return first.repeat(_ROWS, *[1] * len(leaf.shape))
     dtype = torch.float32 if leaf.dtype.kind == "f" else leaf.torch_dtype
     return torch.zeros(_ROWS, *leaf.shape, dtype=dtype)
 

@@ -9,6 +9,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fastrl._arguments import real_array
 from fastrl._extension import core
 
 Kind: TypeAlias = Literal["continuous", "image", "one_hot", "binary"]
@@ -92,14 +93,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
         if value.is_meta or value.layout != torch.strided:
             raise TypeError(f"{name} is on {value.device}, as {value.layout}: it can't be read")
         value = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True)
-    try:
-        array = np.asarray(value)
-    except (ValueError, TypeError, RuntimeError) as error:
-        raise ValueError(f"{name} is not a regular array of numbers: {error}") from None
-    if array.dtype.kind not in "biuf":
-        found = array.dtype if isinstance(value, np.ndarray) else type(value).__name__
-        raise TypeError(f"{name} must hold real numbers, got {found}")
-    return array
+    return real_array(name, value)
 
 
 def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:

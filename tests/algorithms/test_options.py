@@ -47,7 +47,7 @@ CHANGES = {
     "clip_range": (1e-3, {}),
     "kl_coef": (500.0, KL),
     "kl_target": (1e-9, KL | {"kl_coef": 100.0}),
-    "kl_band": (1e9, KL | {"kl_coef": 100.0}),
+    "kl_band": (1e9, KL | {"kl_coef": 100.0, "kl_target": 1e-6, "lr": 0.01}),
     "kl_factor": (100.0, KL | {"kl_target": 1e-9, "lr": 0.01}),
     "value_clip": (1e-4, {}),
     "stop_kl": (1e-6, {"lr": 0.01}),

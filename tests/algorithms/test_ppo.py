@@ -8,7 +8,7 @@ from gymnasium import spaces
 from torch import nn
 
 import fastrl
-from tasks import RAW, Counter, box, flat, random_rollout, shake, weights
+from tasks import RAW, Counter, box, flat, numbers, random_rollout, shake, weights
 
 SPACES = box(3), box(2)
 
@@ -79,7 +79,7 @@ def test_constant_advantages_move_no_policy(engine, normalize_advantage):
 def test_stats_cover_every_minibatch(engine):
     def stats(batch_size):
         agent = shake(fastrl.PPO(SPACES, lr=0, batch_size=batch_size, seed=0, engine=engine))
-        return vars(agent.update(random_rollout(*SPACES, 50, 1))) | {"gradient_steps": 0}
+        return numbers(agent.update(random_rollout(*SPACES, 50, 1))) | {"gradient_steps": 0}
 
     assert stats(7) == pytest.approx(stats(None), abs=1e-6)
 

@@ -227,3 +227,9 @@ def test_one_thread_adds_while_another_samples():
         x = ring.sample(4)["x"]
         assert torch.equal(x.amin(1), x.amax(1))
     assert ring[-1]["x"][0] == 9
+
+
+def test_a_reversed_axis_of_one_element_is_an_array_like_any_other():
+    ring, reversed_ = RingBuffer(4), np.ones((1, 1), np.float32)[::-1, ::-1]
+    ring.add(x=reversed_)
+    assert ring[np.zeros(1, int)[::-1]]["x"].tolist() == [[[1]]]

@@ -9,7 +9,7 @@ from gymnasium import spaces
 from torch import nn
 
 import fastrl
-from tasks import box, flat, random_rollout, shake, weights
+from tasks import box, flat, numbers, random_rollout, shake, weights
 
 DICT = spaces.Dict(
     z=box(3), a=spaces.Discrete(4, start=-1), t=spaces.Tuple([box(2, 2), spaces.MultiBinary(2)])
@@ -94,7 +94,7 @@ def test_whole_updates_agree(simd_level, case):
     agents, rollout = pair(case, epochs=3, batch_size=100)
     rollout, start = off_policy(rollout, agents[1]), weights(agents[0])
     for _ in range(2):
-        native, reference = (vars(agent.update(rollout)) for agent in agents)
+        native, reference = (numbers(agent.update(rollout)) for agent in agents)
         assert native == pytest.approx(reference, rel=2e-3, abs=1e-5)
     assert (weights(agents[0]) - start).abs().max() > 1e-3
     torch.testing.assert_close(*map(weights, agents), atol=2e-6, rtol=0)
@@ -106,7 +106,7 @@ def test_whole_updates_agree(simd_level, case):
 @pytest.mark.parametrize("frozen", ["update_policy", "update_critic"])
 def test_updates_of_one_network_agree(case, frozen):
     agents, rollout = pair(case, epochs=2)
-    native, reference = (vars(agent.update(rollout, **{frozen: False})) for agent in agents)
+    native, reference = (numbers(agent.update(rollout, **{frozen: False})) for agent in agents)
     assert native == pytest.approx(reference, rel=2e-3, abs=1e-5, nan_ok=True)
     torch.testing.assert_close(*map(weights, agents), atol=2e-6, rtol=0)
 
@@ -167,7 +167,7 @@ PPO_ONLY = ("objective", "value_clip", "recompute_advantage")
 @pytest.mark.parametrize("steps", [{}, {"policy_steps": 2, "critic_steps": 3, "batch_size": 70}])
 def test_a2c_updates_agree(simd_level, case, steps):
     agents, rollout = pair(without(case, *PPO_ONLY), fastrl.A2C, optimizer="adam", **steps)
-    native, reference = (vars(agent.update(rollout)) for agent in agents)
+    native, reference = (numbers(agent.update(rollout)) for agent in agents)
     assert native == pytest.approx(reference, rel=2e-3, abs=1e-5)
     torch.testing.assert_close(*map(weights, agents), atol=1e-5, rtol=0)
 
@@ -179,7 +179,7 @@ def test_trpo_updates_agree(simd_level, case, options):
     source = without(case, *PPO_ONLY, "entropy_coef", "shared_trunk")
     agents, rollout = pair(source, fastrl.TRPO, critic_epochs=2, cg_damping=1.0, **options)
     rollout, start = off_policy(rollout, agents[1]), flat(agents[0].policy)
-    native, reference = (vars(agent.update(rollout)) for agent in agents)
+    native, reference = (numbers(agent.update(rollout)) for agent in agents)
     assert native["accepted"]
     assert native == pytest.approx(reference, rel=2e-3, abs=1e-5)
     steps = [flat(agent.policy) - start for agent in agents]
