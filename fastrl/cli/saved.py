@@ -1,6 +1,7 @@
 """The commands that use a saved agent: `eval`, `record` and `export`."""
 
 import argparse
+import os
 import tomllib
 import warnings
 from pathlib import Path
@@ -94,6 +95,7 @@ def _evaluate(arguments: argparse.Namespace) -> None:
 
 
 def _record(arguments: argparse.Namespace) -> None:
+    os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen, and complains
     agent, path = load(arguments.path, best=arguments.best), arguments.path
     source, out = (
         _source(agent, arguments),
