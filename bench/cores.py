@@ -1,5 +1,6 @@
 """What a second core brings, to workers and to ranks, and what too many threads cost."""
 
+import multiprocessing
 import os
 import subprocess
 import sys
@@ -26,11 +27,21 @@ def collecting(workers: int) -> float:
     return _rate(6 * 2048, lambda: [agent.collect() for _ in range(6)])
 
 
-def training(ranks: int) -> float:
+def training(ranks: int, when_ready: Callable[[], object] = tuple) -> float:
     """The same 2,048 transitions an iteration, shared out."""
     options = {"n_envs": 8 // ranks, "rollout_steps": 256, "distributed": ranks > 1}
     agent = fastrl.PPO("Hopper-v5", seed=0, **options).learn(1, progress=False)
+    when_ready()
     return _rate(6 * 2048, lambda: agent.learn(6 * 2048, progress=False))
+
+
+def apart(copies: int) -> float:
+    """The machine's own limit on the two rows before: runs that share nothing, added up."""
+    context = multiprocessing.get_context("fork")
+    ready, rates = context.Barrier(copies), context.SimpleQueue()
+    for _ in range(copies):
+        context.Process(target=lambda: rates.put(training(1, ready.wait))).start()
+    return sum(rates.get() for _ in range(copies))
 
 
 def crowded(threads: int) -> float:
@@ -74,15 +85,13 @@ def main() -> None:
     for title, task, one, target in (
         ("Collecting Hopper-v5: one process, two workers", "collecting", (0, 1), 1.7),
         ("PPO on Hopper-v5: one rank, two ranks", "training", (1, 1), 1.6),
+        ("The same as separate runs: one, two", "apart", (1, 1), 0),
         ("ppo-record on two busy cores: one thread, two threads", "crowded", (1, 2), 1 / 1.3),
     ):
         pairs = [(_measure(task, *one), _measure(task, 2, 2)) for _ in range(3)]
         a, b = map(median, zip(*pairs, strict=True))
-        missed = " **missed**" * (b / a < target)
-        print(
-            f"| {title} | {a:,.0f} | {b:,.0f} | {b / a:.2f} × | {target:.2g} ×{missed} |",
-            flush=True,
-        )
+        aim = f"{target:.2g} ×" * bool(target) + " **missed**" * (b / a < target)
+        print(f"| {title} | {a:,.0f} | {b:,.0f} | {b / a:.2f} × | {aim} |", flush=True)
 
 
 if __name__ == "__main__":
