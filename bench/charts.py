@@ -11,7 +11,7 @@ from fastrl.runs import plots
 def draw_curves(rows: list[tuple[str, str, Any]], folder: Path, out: Path) -> None:
     """A panel for each task, from (task, algorithm, target) and the runs under `folder`."""
     tasks, names = (list(dict.fromkeys(row[k] for row in rows)) for k in (0, 1))
-    figure = Figure(figsize=(10, 6.4), dpi=100, layout="constrained")
+    figure = Figure(figsize=(10, 3.2 * -(-len(tasks) // 2)), dpi=100, layout="constrained")
     panels = {
         task: figure.add_subplot(-(-len(tasks) // 2), 2, k + 1) for k, task in enumerate(tasks)
     }
