@@ -23,7 +23,7 @@ class Filling:
         self._tables: dict[Any, NDArray[Any]] = {}
         self._widths: dict[str, int] = {}
         self._ids: dict[str, int] = {}
-        self._integer_actions = True
+        self._integer_actions = self._float32_actions = True
         self.count = 0
 
     def add(self, columns: dict[str, Any]) -> None:
@@ -46,6 +46,7 @@ class Filling:
         shapes = {}
         for key, arrays in parts.items():
             wide = key[0] in ("episode", "step", "action")  # these may be integers, to keep exact
+            wide &= not (key[0] == "action" and self._float32_actions)
             shapes[key] = (
                 sum(x.shape[1] for x in arrays),
                 np.dtype(np.float64 if wide else np.float32),
@@ -75,7 +76,9 @@ class Filling:
             whole or arrow.types.is_floating(column.type) or arrow.types.is_decimal(column.type)
         ):
             raise ValueError(f"{name!r} must hold numbers or flat lists of them, got {column.type}")
-        self._integer_actions &= whole or name not in self._plan["action", ()]
+        if name in self._plan["action", ()]:
+            self._integer_actions &= whole
+            self._float32_actions &= arrow.types.is_float32(column.type)
         table = np.full((rows, width), np.nan)
         values = column.cast(arrow.float64(), safe=False).to_numpy(zero_copy_only=False)
         table[present] = values.reshape(present.sum(), width)
@@ -142,4 +145,5 @@ def read_parquet(path: Path, planner: Planner) -> Log:
         filling = Filling(plan, metadata.num_rows, "row {}".format)
         for batch in file.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
             filling.add(dict(x for root in wanted for x in _flattened(root, batch[root])))
+    needed("pyarrow", "Parquet").default_memory_pool().release_unused()
     return filling.log("Parquet", unused(names, plan))
