@@ -39,6 +39,7 @@ FASTRL_INLINE void with_unit(Activation activation, const Use& use) {
 
 constexpr Index at(Index feature, Index row) { return feature * kBlockRows + row; }
 constexpr Index padded(Index rows) { return (rows + kLanes - 1) / kLanes * kLanes; }
+constexpr Index least(Index a, Index b) { return a < b ? a : b; }
 constexpr auto kZero = [](Index, Index) { return Floats{}; };
 
 // to[j * to_row + i] = from[i][j] for four sources and j < size.
@@ -120,8 +121,37 @@ void tangent(const Dense& layer, const Dense& change, const float* x, const floa
   });
 }
 
+// This product walks down the weight's columns, and in a wide layer each step of that would land on
+// another page. So it copies a patch at a time. Sums keep their order, and thus their bits.
+void wide_input_gradient(const Dense& layer, const float* dy, float* dx, Index rows) {
+  constexpr Index kDepth = 64;
+  constexpr Index kColumns = 48;
+  alignas(64) float patch[kDepth * kColumns];
+  for (Index k = 0; k < layer.outputs; k += kDepth) {
+    const Index depth = least(kDepth, layer.outputs - k);
+    for (Index first = 0; first < layer.inputs; first += kColumns) {
+      const Index columns = least(kColumns, layer.inputs - first);
+      for (Index i = 0; i < depth; ++i) {
+        const float* from = layer.weight + (k + i) * layer.inputs + first;
+        float* to = patch + i * kColumns;
+        for_lanes<float>(columns, [=]<class V>(Index j, V) { store(to + j, load<V>(from + j)); });
+      }
+      float* sums = dx + at(first, 0);
+      product(
+          {patch, 1, kColumns, dy + at(k, 0), kBlockRows, depth}, columns, rows,
+          [=](Index m, Index n) { return k > 0 ? load(sums + at(m, n)) : Floats{}; },
+          [=](Index m, Index n, Floats c) { store(sums + at(m, n), c); });
+    }
+  }
+}
+
 void input_gradient(const Dense& layer, const float* dy, Activation below, const float* x,
                     float* dx, Index rows) {
+  constexpr Index kWide = 200'000;  // weights
+  if (layer.inputs * layer.outputs >= kWide) {
+    wide_input_gradient(layer, dy, dx, rows);
+    return through_activation(below, x, dx, layer.inputs, rows);
+  }
   with_unit(below, [=](auto unit) {
     product({layer.weight, 1, layer.inputs, dy, kBlockRows, layer.outputs}, layer.inputs, rows,
             kZero, [=](Index m, Index n, Floats c) {
@@ -173,7 +203,7 @@ void weight_gradient(const Dense& layer, const float* x, const float* dy, Index 
   alignas(64) float scratch[kBlockRows * kBlockRows];
   const Index wide = inputs / kLanes * kLanes;
   for (Index first = 0; first < wide; first += kPanel) {
-    const Index width = wide - first < kPanel ? wide - first : kPanel;
+    const Index width = least(kPanel, wide - first);
     for (Index n = 0; n < width; n += 4) {
       const float* from = x + at(first + n, 0);
       interleave({from, from + at(1, 0), from + at(2, 0), from + at(3, 0)}, rows, scratch + n,

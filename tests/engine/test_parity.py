@@ -79,7 +79,11 @@ def test_outputs_agree(simd_level, case):
     np.testing.assert_allclose(*map(np.array, values), atol=1e-5, rtol=1e-5)
 
 
-@pytest.mark.parametrize("case", CASES)
+# Its middle layer goes backward a patch at a time, and the last patch is short both ways.
+WIDE = box(3), box(1), {"hidden": (461, 450)}
+
+
+@pytest.mark.parametrize("case", [*CASES, pytest.param(WIDE, id="wide")])
 def test_gradients_agree(simd_level, case):
     # After one step, Adam's first moment is a tenth of the gradient.
     agents, rollout = pair(case, epochs=1, batch_size=None, optimizer="adam", max_grad_norm=None)
