@@ -61,8 +61,15 @@ void solve_one(const CgBatch<T>& batch, Index k) {
                            product + n,    product + 2 * n, &s};
   if (x0) multiply(a, x0, product, n);
   begin(system, batch.b + k * n, x0, product);
+  // The next matrix is fetched a slice a step, while this one is served from the cache.
+  constexpr Index kLine = 64 / sizeof(T);
+  const Index ahead = k + 1 < batch.systems ? batch.a_stride : 0;
+  Index fetched = 0;
   while (s.status < 0) {
     multiply(a, system.p, product, n);
+    for (Index i = 0; i < n * n / 8 && fetched < ahead; i += kLine, fetched += kLine) {
+      __builtin_prefetch(a + ahead + fetched, 0, 2);
+    }
     advance(system, product);
   }
   batch.residual[k] = finish(system);
