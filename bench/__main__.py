@@ -2,12 +2,13 @@
 
 import argparse
 import os
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 from fnmatch import fnmatch
-from itertools import groupby
+from itertools import count, groupby, takewhile
 from pathlib import Path
-from statistics import median
+from statistics import mean, median
 from typing import Any
 
 from bench.charts import draw_speeds
@@ -16,6 +17,8 @@ from bench.peers import Worker
 from bench.workloads import KERNELS, TRAINING, Workload
 
 Results = dict[str, dict[str, float]]  # each contender's medians, and those of the limit
+
+_SAMPLE_SECONDS, _TRAINING_SECONDS = 1.5, 45
 
 
 class Contest:
@@ -35,7 +38,7 @@ class Contest:
             self.workers[name, cores] = Worker(name, set(self._cores[-cores:]))
         return self.workers[name, cores].measure(task, settings, seed)
 
-    def run(self, variants: list[Workload], repeats: int) -> Iterator[Results]:
+    def run(self, variants: list[Workload], repeats: int | None) -> Iterator[Results]:
         """For workloads that are all the same to the peers."""
         first, trains = variants[0], variants[0] in TRAINING
         entries = {name: (name, first.settings, 1) for name in first.peers}
@@ -43,14 +46,25 @@ class Contest:
         for name, settings, cores in entries.values() if trains else ():  # excludes start-up
             self.measure(name, first.task, {**settings, "steps": 1}, 0, cores)
         samples: dict[str, list[dict[str, float]]] = {key: [] for key in entries}
-        for repeat in range(repeats):
+        until = time.monotonic() + (_TRAINING_SECONDS if trains and repeats is None else 0)
+        repeats = repeats or (3 if trains else 7)
+        for repeat in takewhile(lambda k: k < repeats or time.monotonic() < until, count()):
             for key, (name, settings, cores) in entries.items():
                 seed = repeat if trains else None
-                samples[key].append(self.measure(name, first.task, settings, seed, cores))
+                samples[key].append(self._sample(name, first.task, settings, seed, cores))
         peers = {name: _medians(samples[name]) for name in first.peers}
         for workload in variants:
             limit = _medians([self._limit(workload) for _ in range(repeats)])
             yield {"fastrl": _medians(samples[workload.name]), **peers, "limit": limit}
+
+    def _sample(
+        self, name: str, task: str, settings: dict[str, Any], seed: int | None, cores: int
+    ) -> dict[str, float]:
+        """A short training run is repeated, to average the host's noise as a long one does."""
+        runs = [self.measure(name, task, settings, seed, cores)]
+        while seed is not None and sum(run["seconds"] for run in runs) < _SAMPLE_SECONDS:
+            runs.append(self.measure(name, task, settings, seed, cores))
+        return {key: mean(run[key] for run in runs) for key in runs[0]}
 
     def _limit(self, workload: Workload) -> dict[str, float]:
         settings = workload.settings
@@ -120,7 +134,9 @@ def _chart(measured: list[tuple[Workload, Results]], out: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="workloads, such as 'gae-*'")
-    parser.add_argument("--repeats", type=int, help="[3 for training, 7 for kernels]")
+    parser.add_argument(
+        "--repeats", type=int, help="[7 for kernels; for training 3, or more if they are short]"
+    )
     parser.add_argument("--chart", type=Path, help="also draws the training speeds")
     arguments = parser.parse_args()
     names = [workload.name for workload in TRAINING + KERNELS]
@@ -131,14 +147,14 @@ def main() -> None:
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0, 1]
     contest, measured = Contest(cores), []
     try:
-        for unit, workloads, repeats in (("steps/s", TRAINING, 3), ("µs", KERNELS, 7)):
+        for unit, workloads in (("steps/s", TRAINING), ("µs", KERNELS)):
             chosen = [w for w in workloads if any(fnmatch(w.name, p) for p in arguments.patterns)]
             if chosen:
                 print(f"\n| Workload | fastrl, {unit} | Peers | Limit | Ratio | Target |")
                 print("|---" * 6 + "|")
             for _, group in groupby(chosen, lambda w: (w.task, w.settings, w.peers)):
                 variants = list(group)
-                outcomes = contest.run(variants, arguments.repeats or repeats)
+                outcomes = contest.run(variants, arguments.repeats)
                 for workload, results in zip(variants, outcomes, strict=True):
                     print(*_rows(workload, results), sep="\n", flush=True)
                     measured.append((workload, results))
