@@ -210,7 +210,8 @@ class Model:
         /,
     ) -> None:
         """Each layer is (its weight's place in `parameters`, its bias's or -1, activation)."""
-    def check(self) -> None: ...
+    def check(self) -> int:
+        """Returns how many numbers describe a row's distribution."""
 
 @final
 class Optimizer:
@@ -250,6 +251,7 @@ class Actor(Stepwise):
         noise: _Array | None,
         action: _Array,
         log_prob: _Array,
+        distribution: _Array | None,
         action_map: ActionMap | None,
         env_action: _Array | None,
         steps: int,
@@ -257,20 +259,6 @@ class Actor(Stepwise):
         /,
     ) -> None: ...
     def act(self, step: int, /) -> None: ...
-
-@final
-class Objective:
-    def __init__(
-        self,
-        surrogate: str,
-        clip_range: float,
-        kl_coef: float,
-        entropy_coef: float,
-        value_coef: float,
-        huber: bool,
-        value_clip: float,
-        /,
-    ) -> None: ...
 
 @final
 class Update:
@@ -285,13 +273,14 @@ class Update:
         valid: _Array,
         action_mask: _Array | None,
         log_prob: _Array | None,
+        distribution: _Array | None,
         /,
     ) -> None: ...
     def values(self, value: _Array, next_value: _Array, /) -> None: ...
     def kl(self) -> float: ...
     def descend(
         self,
-        objective: Objective,
+        objective: tuple[str, float, float, float, float, bool, float],
         targets: tuple[_Array, _Array, _Array],
         order: _Array | None,
         batch_size: int,
@@ -407,6 +396,23 @@ class Roller:
     ) -> None: ...
     def step(self, t: int, actions: _Array, /) -> None: ...
     def run(self, actor: Stepwise, actions: _Array, /) -> None: ...
+
+@final
+class ListRoller:
+    def __init__(
+        self,
+        envs: list[Any],
+        obs: _Array | None,
+        reward: _Array,
+        as_ints: bool,
+        write_step: Callable[[int, int, Any], None],
+        /,
+    ) -> None:
+        """`write_step(t, env, result)` gets every step but the ordinary ones."""
+    @property
+    def reached(self) -> int: ...
+    def step(self, t: int, actions: _Array, /) -> None: ...
+    def run(self, actor: Actor, actions: _Array, /) -> None: ...
 
 def sampler_state(seed: int, update: int, /) -> int: ...
 

@@ -26,7 +26,7 @@ class Counter(gym.Env):
 
     def __init__(self, length=5, reward=1.0, truncates=False, action_space=None):
         self.length, self.reward, self.truncates = length, reward, truncates
-        self.action_space = action_space or spaces.Discrete(2)
+        self.action_space = spaces.Discrete(2) if action_space is None else action_space
         self.state = np.array([-1, 0], np.float32)
         self.actions, self.seeds = [], []
 

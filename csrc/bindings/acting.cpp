@@ -41,17 +41,20 @@ class BoundActor : public Stepwise {
  public:
   BoundActor(py::object description, const py::tuple& obs, const py::object& mask,
              const py::object& noise, const py::object& action, const py::object& log_prob,
-             const py::object& action_map, const py::object& env_action, Index steps, Index envs)
-      : kept_(py::make_tuple(obs, mask, noise, action, log_prob, action_map, env_action)),
+             const py::object& distribution, const py::object& action_map,
+             const py::object& env_action, Index steps, Index envs)
+      : kept_(py::make_tuple(obs, mask, noise, action, log_prob, distribution, action_map,
+                             env_action)),
         description_(std::move(description)),
         steps_(steps),
         envs_(envs),
         model_(description_.cast<const ModelDescription&>().view()),
         // Environments run between steps, and could move or free torch's memory.
         weights_(steps > 1 ? model_.copy_policy() : Scratch<float>()),
-        actor_(model_, tables(obs, mask, noise, action, log_prob),
+        actor_(model_, tables(obs, mask, noise, action, log_prob, distribution),
                steps >= kWorthPacking && envs <= NarrowMlp::kMostRows) {
     this->steps = steps;
+    copied_weights = model_.flat_size;
     if (!action_map.is_none()) {
       mapped_.emplace(action_map.cast<const ActionMap&>(), action, env_action, steps * envs);
     }
@@ -73,7 +76,7 @@ class BoundActor : public Stepwise {
   }
 
   ActingTables tables(const py::tuple& obs, py::handle mask, py::handle noise, py::handle action,
-                      py::handle log_prob) const {
+                      py::handle log_prob, py::handle distribution) const {
     if (steps_ < 0 || envs_ < 0) throw py::value_error("sizes can't be negative");
     const Index rows = steps_ * envs_;
     const Index size = rows * model_.head.components;
@@ -84,7 +87,10 @@ class BoundActor : public Stepwise {
             optional_read<float>(noise, "noise", size),
             continuous ? actions.write<float>(size) : nullptr,
             continuous ? nullptr : actions.write<int64_t>(size),
-            Array(log_prob, "log_prob").write<float>(rows)};
+            Array(log_prob, "log_prob").write<float>(rows),
+            distribution.is_none() ? nullptr
+                                   : Array(distribution, "distribution")
+                                         .write<float>(rows * model_.distribution_features())};
   }
 
   py::tuple kept_;
@@ -119,7 +125,7 @@ void bind_acting(py::module_& module) {
       });
   const py::class_<Stepwise> stepwise(module, "Stepwise");
   py::class_<BoundActor, Stepwise>(module, "Actor")
-      .def(py::init<py::object, const py::tuple&, O, O, O, O, O, O, Index, Index>())
+      .def(py::init<py::object, const py::tuple&, O, O, O, O, O, O, O, Index, Index>())
       .def("act", &BoundActor::act_alone);
 }
 

@@ -38,23 +38,27 @@ bool truth(PyObject* result) {
 
 std::optional<Array> Array::view(py::handle object, const char* name) {
   Array array;
-  array.object_ = object;
-  array.name_ = name;
-  const PyTypeObject* type = Py_TYPE(object.ptr());
-  const py::handle type_object = py::type::handle_of(object);
-  const bool is_array = type == py::detail::npy_api::get().PyArray_Type_;
-  const bool is_tensor =
-      type_object.is(torch().tensor_type) || type_object.is(torch().parameter_type);
-  if ((is_array && array.from_numpy()) || (is_tensor && array.from_torch())) return array;
+  if (array.load(object, name, nullptr)) return array;
   return std::nullopt;
 }
 
-Array::Array(py::handle object, const char* name) {
-  const std::optional<Array> array = view(object, name);
-  if (!array) {
+Array::Array(py::handle object, const char* name, const void* seen_at) {
+  if (!load(object, name, seen_at)) {
     throw py::type_error(std::string(name) + " must be a contiguous array or tensor on the CPU");
   }
-  *this = *array;
+}
+
+bool Array::load(py::handle object, const char* name, const void* seen_at) {
+  object_ = object;
+  name_ = name;
+  if (Py_TYPE(object.ptr()) == py::detail::npy_api::get().PyArray_Type_) return from_numpy();
+  const py::handle type = py::type::handle_of(object);
+  if (!(type.is(torch().tensor_type) || type.is(torch().parameter_type)) || !from_torch()) {
+    return false;
+  }
+  // A lazily negated tensor's memory has the wrong sign.
+  return size_ == 0 || data_ == seen_at ||
+         !truth(PyObject_CallOneArg(torch().is_neg.ptr(), object.ptr()));
 }
 
 bool Array::from_numpy() {
@@ -99,9 +103,7 @@ bool Array::from_torch() {
   if (size_ == 0) return true;
   if (!contiguous || tensor.data == nullptr) return false;
   data_ = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-  if (reinterpret_cast<uintptr_t>(data_) % item_bytes_ != 0) return false;
-  // A lazily negated tensor's memory has the wrong sign.
-  return !truth(PyObject_CallOneArg(torch().is_neg.ptr(), object_.ptr()));
+  return reinterpret_cast<uintptr_t>(data_) % item_bytes_ == 0;
 }
 
 bool Array::needs_autograd() const {

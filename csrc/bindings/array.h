@@ -7,6 +7,7 @@
 #include <array>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "core/numbers.h"
 
@@ -37,8 +38,8 @@ class Array {
   // CPU memory. Subclasses can mean anything by their bytes, or have none.
   static std::optional<Array> view(py::handle object, const char* name = "an array");
 
-  // Throws a TypeError where view() would be empty.
-  Array(py::handle object, const char* name);
+  // Throws a TypeError where view() would be empty. `seen_at` is for Held.
+  Array(py::handle object, const char* name, const void* seen_at = nullptr);
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] Index size() const { return size_; }
@@ -79,6 +80,7 @@ class Array {
 
  private:
   Array() = default;
+  bool load(py::handle object, const char* name, const void* seen_at);
   bool from_numpy();
   bool from_torch();
   void require(DType dtype, Index size, bool writing) const;
@@ -91,6 +93,24 @@ class Array {
   Index size_ = 1, item_bytes_ = 0;
   DType dtype_ = DType::kOther;
   bool is_tensor_ = false, writable_ = false;
+};
+
+// A tensor that is viewed again and again. While its memory stays where it was, torch isn't asked
+// anew whether it is lazily negated, which is the dearest of the checks.
+class Held {
+ public:
+  explicit Held(py::object tensor) : tensor_(std::move(tensor)) {}
+
+  [[nodiscard]] bool is_none() const { return tensor_.is_none(); }
+  [[nodiscard]] Array view(const char* name) const {
+    const Array array(tensor_, name, seen_at_);
+    seen_at_ = array.bytes().data();
+    return array;
+  }
+
+ private:
+  py::object tensor_;
+  mutable const void* seen_at_ = nullptr;
 };
 
 py::handle torch_dtype(DType dtype);

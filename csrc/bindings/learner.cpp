@@ -71,7 +71,8 @@ ProgramDescription describe_program(std::vector<MlpDescription> mlps, std::array
 
 Networks view_networks(const ProgramDescription& program, const py::tuple& tensors) {
   Networks networks{};
-  Claims claims(tensors, false);
+  const std::vector<Held> held = hold(tensors);
+  Claims claims(held, false);
   for (const MlpDescription& mlp : program.mlps) {
     require(!mlp.empty(), "a network needs a layer");
     Index features = claims.columns(std::get<0>(mlp.front()));

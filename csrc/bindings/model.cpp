@@ -54,11 +54,31 @@ HeadDescription describe_head(const std::string& family, std::vector<int64_t> st
           log_std_offset};
 }
 
+ModelDescription describe_model(const py::tuple& parameters, const EncoderDescription& encoder,
+                                const MlpDescription& trunk, const MlpDescription& policy,
+                                const MlpDescription& critic, const HeadDescription& head) {
+  return {hold(parameters), encoder, trunk, policy, critic, head};
+}
+
+OptimizerDescription describe_optimizer(
+    double mean_decay, double square_decay, double epsilon,
+    const std::vector<std::tuple<Index, py::object, py::object, py::object>>& slots) {
+  return {mean_decay, square_decay, epsilon, {slots.begin(), slots.end()}};
+}
+
 }  // namespace
+
+std::vector<Held> hold(const py::tuple& tensors) {
+  std::vector<Held> held;
+  held.reserve(tensors.size());
+  for (const py::handle tensor : tensors)
+    held.emplace_back(py::reinterpret_borrow<py::object>(tensor));
+  return held;
+}
 
 Array Claims::tensor(Index place) const {
   require(place >= 0 && place < std::ssize(parameters_), "no such parameter");
-  return {PyTuple_GET_ITEM(tensors_.ptr(), place), "a parameter"};
+  return tensors_[place].view("a parameter");
 }
 
 Index Claims::columns(Index place) const {
@@ -162,8 +182,8 @@ Optimizer OptimizerDescription::view(const std::vector<Parameter>& parameters, d
   for (const auto& [place, steps, mean, square] : slots) {
     require(place >= 0 && place < std::ssize(parameters), "no such parameter");
     const Parameter& parameter = parameters[place];
-    const auto state = [](py::handle tensor, Index size) {
-      return Array(tensor, "the optimizer's state").write<float>(size);
+    const auto state = [](const Held& tensor, Index size) {
+      return tensor.view("the optimizer's state").write<float>(size);
     };
     optimizer.slots.push_back({parameter, state(steps, 1),
                                mean.is_none() ? nullptr : state(mean, parameter.size),
@@ -176,11 +196,10 @@ void bind_model(py::module_& module) {
   py::class_<EncoderDescription>(module, "Encoder").def(py::init(&describe_encoder));
   py::class_<HeadDescription>(module, "Head").def(py::init(&describe_head));
   py::class_<ModelDescription>(module, "Model")
-      .def(py::init<py::tuple, EncoderDescription, MlpDescription, MlpDescription, MlpDescription,
-                    HeadDescription>())
-      .def("check", [](const ModelDescription& model) { static_cast<void>(model.view()); });
-  py::class_<OptimizerDescription>(module, "Optimizer")
-      .def(py::init<double, double, double, decltype(OptimizerDescription::slots)>());
+      .def(py::init(&describe_model))
+      .def("check",
+           [](const ModelDescription& model) { return model.view().distribution_features(); });
+  py::class_<OptimizerDescription>(module, "Optimizer").def(py::init(&describe_optimizer));
 }
 
 }  // namespace fastrl

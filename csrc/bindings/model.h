@@ -16,11 +16,13 @@ namespace fastrl {
 using LayerDescription = std::tuple<Index, Index, std::string>;
 using MlpDescription = std::vector<LayerDescription>;
 
+std::vector<Held> hold(const py::tuple& tensors);
+
 // Hands out parameters, with their shapes checked, and lays out the flat gradient.
 class Claims {
  public:
   // With `once`, no two layers may share a parameter.
-  Claims(const py::tuple& tensors, bool once)
+  Claims(std::span<const Held> tensors, bool once)
       : tensors_(tensors), parameters_(tensors.size()), once_(once) {}
 
   [[nodiscard]] Index columns(Index place) const;
@@ -35,7 +37,7 @@ class Claims {
  private:
   [[nodiscard]] Array tensor(Index place) const;
 
-  const py::tuple& tensors_;
+  std::span<const Held> tensors_;
   std::vector<Parameter> parameters_;
   bool once_;
   Index size_ = 0;
@@ -61,7 +63,7 @@ struct HeadDescription {
 };
 
 struct ModelDescription {
-  py::tuple parameters;
+  std::vector<Held> parameters;
   EncoderDescription encoder;
   MlpDescription trunk, policy, critic;
   HeadDescription head;
@@ -72,7 +74,7 @@ struct ModelDescription {
 struct OptimizerDescription {
   double mean_decay, square_decay, epsilon;
   // A parameter's place, then its step count, mean (None for RMSprop) and mean square.
-  std::vector<std::tuple<Index, py::object, py::object, py::object>> slots;
+  std::vector<std::tuple<Index, Held, Held, Held>> slots;
 
   [[nodiscard]] Optimizer view(const std::vector<Parameter>& parameters, double lr) const;
 };

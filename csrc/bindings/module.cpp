@@ -35,6 +35,7 @@ PYBIND11_MODULE(_core, module) {
   bind_learner(module);
   bind_explorer(module);
   bind_envs(module);
+  bind_python_envs(module);
   bind_cuda(module);
   bind_watch(module);
 }

@@ -16,6 +16,7 @@ void bind_update(pybind11::module_& module);
 void bind_learner(pybind11::module_& module);
 void bind_explorer(pybind11::module_& module);
 void bind_envs(pybind11::module_& module);
+void bind_python_envs(pybind11::module_& module);
 void bind_cuda(pybind11::module_& module);
 void bind_watch(pybind11::module_& module);
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cmath>
 #include <memory>
+#include <string_view>
+#include <tuple>
 
 #include "bindings/model.h"
 #include "bindings/released.h"
@@ -14,8 +16,11 @@
 namespace fastrl {
 namespace {
 
-Objective make_objective(const std::string& surrogate, float clip_range, float kl_coef,
-                         float entropy_coef, float value_coef, bool huber, float value_clip) {
+// The fields of Objective in fastrl/engine/seam.py.
+using ObjectiveFields = std::tuple<std::string_view, float, float, float, float, bool, float>;
+
+Objective make_objective(const ObjectiveFields& fields) {
+  const auto [surrogate, clip_range, kl_coef, entropy_coef, value_coef, huber, value_clip] = fields;
   Objective objective{Surrogate::kClipped, clip_range, kl_coef,   entropy_coef,
                       value_coef,          huber,      value_clip};
   if (surrogate == "log_prob") {
@@ -35,8 +40,9 @@ class Update {
   Update(py::object description, const std::vector<std::pair<py::object, double>>& optimizers,
          const py::tuple& obs, const py::tuple& next_obs, const py::object& action,
          const py::object& terminated, const py::object& valid, const py::object& mask,
-         const py::object& log_prob)
-      : kept_(py::make_tuple(optimizers, obs, next_obs, action, terminated, valid, mask, log_prob)),
+         const py::object& log_prob, const py::object& distribution)
+      : kept_(py::make_tuple(optimizers, obs, next_obs, action, terminated, valid, mask, log_prob,
+                             distribution)),
         description_(std::move(description)),
         model_(description_.cast<const ModelDescription&>().view()),
         optimizers_(view(optimizers)),
@@ -46,15 +52,17 @@ class Update {
     if (valids.shape().size() != 2) throw py::value_error("valid must be [steps, envs]");
     rows_ = valids.size();
     const EncoderDescription& encoder = description_.cast<const ModelDescription&>().encoder;
-    RolloutView rollout{valids.shape()[0],
-                        valids.shape()[1],
-                        encoder.view_observations(obs, rows_),
-                        encoder.view_observations(next_obs, rows_),
-                        Array(action, "action").numbers(rows_ * model_.head.components),
-                        Array(terminated, "terminated").flags(rows_),
-                        valids.flags(rows_),
-                        optional_flags(mask, "action_mask", rows_ * model_.distribution_features()),
-                        optional_read<float>(log_prob, "log_prob", rows_)};
+    RolloutView rollout{
+        valids.shape()[0],
+        valids.shape()[1],
+        encoder.view_observations(obs, rows_),
+        encoder.view_observations(next_obs, rows_),
+        Array(action, "action").numbers(rows_ * model_.head.components),
+        Array(terminated, "terminated").flags(rows_),
+        valids.flags(rows_),
+        optional_flags(mask, "action_mask", rows_ * model_.distribution_features()),
+        optional_read<float>(log_prob, "log_prob", rows_),
+        optional_read<float>(distribution, "distribution", rows_ * model_.distribution_features())};
     experience_ = run_interruptibly([&](Interrupt& interrupt) {
       return std::make_unique<Experience>(model_, std::move(rollout), crew_, interrupt);
     });
@@ -71,20 +79,14 @@ class Update {
         [&](Interrupt& interrupt) { return experience_->mean_losses({}, nullptr, interrupt).kl; });
   }
 
-  py::tuple descend(const Objective& objective, const py::tuple& targets, py::handle order,
+  py::tuple descend(const ObjectiveFields& objective, const py::tuple& targets, py::handle order,
                     Index batch_size, bool policy, bool critic, bool normalize_batch,
                     double max_grad_norm, double stop_kl) {
     if (batch_size < 1) throw py::value_error("batch_size must be positive");
     const auto [samples, pass_size] = view_order(order);
-    const Descent descent{objective,
-                          policy,
-                          critic,
-                          normalize_batch,
-                          max_grad_norm,
-                          stop_kl,
-                          std::min(batch_size, pass_size),
-                          samples,
-                          pass_size};
+    const Descent descent{
+        make_objective(objective),       policy,  critic,   normalize_batch, max_grad_norm, stop_kl,
+        std::min(batch_size, pass_size), samples, pass_size};
     const Targets columns = view_targets(targets);
     const DescentResult result = run_interruptibly([&](Interrupt& interrupt) {
       return fastrl::descend(model_, *experience_, columns, descent, optimizers_, crew_, interrupt);
@@ -160,10 +162,9 @@ class Update {
 
 void bind_update(py::module_& module) {
   using O = const py::object&;
-  py::class_<Objective>(module, "Objective").def(py::init(&make_objective));
   py::class_<Update>(module, "Update")
       .def(py::init<py::object, const std::vector<std::pair<py::object, double>>&, const py::tuple&,
-                    const py::tuple&, O, O, O, O, O>())
+                    const py::tuple&, O, O, O, O, O, O>())
       .def("values", &Update::values)
       .def("kl", &Update::kl)
       .def("descend", &Update::descend)

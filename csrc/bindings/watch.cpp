@@ -57,13 +57,25 @@ class Watch {
   struct Contents {
     py::dict dict;
     std::vector<py::object> values;
+    mutable uint64_t version = 0;  // when they were last found the same
   };
   struct Attribute {
     py::object owner, name, value;
   };
 
   [[nodiscard]] bool same(const Contents& contents) const {
-    if (contents.dict.size() != contents.values.size()) return false;
+#if PY_VERSION_HEX < 0x030C0000  // later versions of Python don't number a dict's changes
+    const uint64_t version = reinterpret_cast<PyDictObject*>(contents.dict.ptr())->ma_version_tag;
+    if (version != contents.version && !same_values(contents)) return false;
+    contents.version = version;
+    return true;
+#else
+    return same_values(contents);
+#endif
+  }
+
+  [[nodiscard]] bool same_values(const Contents& contents) const {
+    if (PyDict_GET_SIZE(contents.dict.ptr()) != std::ssize(contents.values)) return false;
     Py_ssize_t position = 0;
     PyObject* key = nullptr;
     PyObject* value = nullptr;

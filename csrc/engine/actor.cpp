@@ -56,6 +56,10 @@ void Actor::act_on_block(Index first, Index rows) {
     if (!std::isfinite(log_prob_[row])) throw NotFinite("the policy's output is not finite");
     tables_.log_prob[first + row] = log_prob_[row];
   }
+  if (tables_.distribution) {
+    const Index features = model_.distribution_features();
+    scatter(distribution, features, rows, tables_.distribution + first * features);
+  }
   if (tables_.continuous) {
     scatter(action_.data(), components, rows, tables_.continuous + first * components);
     return;

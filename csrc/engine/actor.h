@@ -17,6 +17,7 @@ struct ActingTables {
   float* continuous;    // the action goes to whichever of these two suits the head
   int64_t* discrete;
   float* log_prob;
+  float* distribution;  // its parameters, for the update; may be null
 };
 
 class Actor {

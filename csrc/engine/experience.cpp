@@ -19,7 +19,13 @@ Experience::Experience(const ActorCritic& model, RolloutView rollout, Crew& crew
   features_ = Scratch<float>(size() * model.encoder.features());
   model.encoder.encode(rollout_.obs, rows_.data(), size(), features_.data());
   copy_actions_and_masks();
-  record_old_policy(interrupt);
+  old_ = Scratch<float>(size() * model.distribution_features());
+  old_log_prob_ = Scratch<float>(size());
+  if (rollout_.distribution && rollout_.log_prob) {
+    copy_old_policy();
+  } else {
+    record_old_policy(interrupt);
+  }
 }
 
 void Experience::copy_actions_and_masks() {
@@ -42,10 +48,16 @@ void Experience::copy_actions_and_masks() {
   }
 }
 
+void Experience::copy_old_policy() {
+  const Index features = model_.distribution_features();
+  for (Index i = 0; i < size(); ++i) {
+    std::copy_n(rollout_.distribution + rows_[i] * features, features, &old_[i * features]);
+    old_log_prob_[i] = rollout_.log_prob[rows_[i]];
+  }
+}
+
 void Experience::record_old_policy(Interrupt& interrupt) {
   const Index features = model_.distribution_features();
-  old_ = Scratch<float>(size() * features);
-  old_log_prob_ = Scratch<float>(size());
   crew_.each_block(size(), model_.policy, interrupt, [&](Index first, Index count, Workspace& w) {
     begin(w.pass, &in_order_[first], count);
     const float* distribution = rollout_.log_prob ? w.pass.distribution(masks()) : score(w, false);

@@ -15,8 +15,9 @@ struct RolloutView {
   Numbers action;
   const uint8_t* terminated;
   const uint8_t* valid;
-  const uint8_t* mask;    // may be null
-  const float* log_prob;  // may be null
+  const uint8_t* mask;        // may be null
+  const float* log_prob;      // may be null
+  const float* distribution;  // as acting computed it; may be null, and needs log_prob
 };
 
 // Its tables hold the rollout's valid rows alone, in order: these are the samples.
@@ -49,6 +50,7 @@ class Experience {
 
  private:
   void copy_actions_and_masks();
+  void copy_old_policy();
   void record_old_policy(Interrupt& interrupt);
   void critic_on(const float* features, std::span<const int64_t> rows, float* out,
                  Interrupt& interrupt) const;

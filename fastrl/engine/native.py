@@ -34,12 +34,13 @@ class NativeEngine:
             self._describe_head(),
         )
         try:
-            self.core.check()
+            self.distribution_size = self.core.check()
         except (TypeError, ValueError) as error:
             raise IneligibleError(str(error)) from None
         self.optimizers = [
             (describe_optimizer(each, self._place), each) for each in model.optimizers
         ]
+        self._acted: tuple[object, NDArray[Any] | None] = None, None  # log_prob, distribution
 
     def _describe_layers(self, layers: Layers) -> list[tuple[int, int, str]]:
         place = self._place
@@ -59,10 +60,16 @@ class NativeEngine:
         action_mask: NDArray[np.bool_] | None,
         noise: NDArray[np.float32] | None,
     ) -> "NativeActing":
-        return NativeActing(self, obs, action_mask, noise)
+        acting = NativeActing(self, obs, action_mask, noise)
+        self._acted = acting.log_prob, acting.distribution
+        return acting
 
     def update(self, transitions: Transitions) -> "NativeUpdate":
-        return NativeUpdate(self, transitions)
+        """On the very tables that acting has just filled, the old policy needn't run again."""
+        (log_prob, distribution), self._acted = self._acted, (None, None)
+        return NativeUpdate(
+            self, transitions, distribution if transitions.log_prob is log_prob else None
+        )
 
 
 def describe_optimizer(
@@ -101,6 +108,8 @@ class NativeActing:
         steps, envs = obs[0].shape[:2]
         self.action = np.empty((steps, envs, *actions.shape), actions.dtype)
         self.log_prob = np.empty((steps, envs), np.float32)
+        size = engine.distribution_size
+        self.distribution = np.empty((steps, envs, size), np.float32) if steps > 1 else None
         self._mapped = actions.room_for_mapped(self.action)
         self._for_env = actions.for_env
         self._core = core.Actor(
@@ -110,6 +119,7 @@ class NativeActing:
             noise,
             self.action,
             self.log_prob,
+            self.distribution,
             actions.map,
             self._mapped,
             steps,
@@ -126,7 +136,9 @@ class NativeActing:
 
 
 class NativeUpdate:
-    def __init__(self, engine: NativeEngine, data: Transitions) -> None:
+    def __init__(
+        self, engine: NativeEngine, data: Transitions, distribution: NDArray[Any] | None
+    ) -> None:
         self._parameters, self.data = engine.parameters, data
         self._core = core.Update(
             engine.core,
@@ -138,6 +150,7 @@ class NativeUpdate:
             data.valid,
             data.action_mask,
             data.log_prob,
+            distribution,
         )
 
     def values(self) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -148,7 +161,7 @@ class NativeUpdate:
     def descend(self, loss: Loss, targets: Targets, descent: Descent) -> Totals:
         # So that a backward pass still pending on the old weights fails, as it would in torch.
         increment_version(self._parameters)
-        return Totals(*self._core.descend(core.Objective(*loss._objective()), targets, *descent))
+        return Totals(*self._core.descend(loss._objective(), targets, *descent))
 
     def step_within(self, loss: Loss, targets: Targets, region: TrustRegion) -> TrustRegionStep:
         increment_version(self._parameters)

@@ -1,11 +1,13 @@
 """Stepping each kind of environment through a rollout, and saving where it stands."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
 from gymnasium import Env
 from gymnasium.vector import VectorEnv
+from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from numpy.typing import NDArray
 
 from fastrl._extension import core
@@ -19,6 +21,7 @@ from fastrl.envs.env_state import (
 )
 from fastrl.envs.sources import Environments
 from fastrl.envs.tape import Tape
+from fastrl.envs.transitions import describe
 from fastrl.envs.vector_steps import VectorSteps, wanted_info
 
 _NO_STATE = "the environment has no state_dict and load_state_dict"
@@ -61,8 +64,7 @@ def _run(tape: Tape, acting: Acting, step: Callable[[int, NDArray[Any]], None]) 
     except Exception:
         tape.check(t)  # a bad value from an environment is the likelier cause
         raise
-    tape.check(tape.steps)
-    tape.complete_next_obs()
+    tape.finish()
 
 
 class ListStepper:
@@ -75,6 +77,7 @@ class ListStepper:
         self._envs, self._info_keys = envs, info_keys
         self._replays = from_id and not offers_state(envs[0])
         self._log: EpisodeLog | None = None
+        self._checked_by_gymnasium = from_id
 
     def start(self, tape: Tape, seed: int) -> None:
         self._log = EpisodeLog(len(self._envs), seed) if self._replays else None
@@ -85,35 +88,36 @@ class ListStepper:
                 tape.write_mask(row, info["action_mask"])
 
     def run(self, tape: Tape, acting: Acting) -> None:
-        envs, count = self._envs, len(self._envs)
-        table, rewards = tape.obs[0], tape.reward
-        shape = None if tape.observations.nested else table.shape[1:]
-        dtype, as_ints = table.dtype, _takes_ints(tape)
-
-        def step(t: int, actions: NDArray[Any]) -> None:  # nearly all its time is the environments'
-            row = t * count
-            for i, env in enumerate(envs):
-                action = actions.item(i) if as_ints else actions[i, ...]
-                obs, reward, terminated, truncated, info = env.step(action)
-                if isinstance(reward, float):
-                    rewards[row] = reward
-                else:
-                    tape.write_reward(row, reward)
-                if terminated or truncated:
-                    tape.terminated[row], tape.truncated[row] = bool(terminated), bool(truncated)
-                    tape.write_final_obs(row, obs)
-                    obs, info = self._next_episode(tape, t, i, info)
-                if type(obs) is np.ndarray and obs.shape == shape and obs.dtype is dtype:
-                    table[row + count] = obs
-                else:
-                    tape.write_obs(row + count, obs)
-                if "action_mask" in info:
-                    tape.write_mask(row + count, info["action_mask"])
-                row += 1
-
-        _run(tape, acting, step)
+        as_ints, write_step = _takes_ints(tape), partial(self._write_step, tape)
+        obs = None if tape.observations.nested else tape.obs[0]
+        roller = core.ListRoller(self._envs, obs, tape.reward, as_ints, write_step)
+        dtype = np.int64 if as_ints else tape.actions.env_dtype
+        match acting.natively():
+            case core.Actor() as actor, actions if actions.dtype == dtype:
+                try:
+                    roller.run(actor, actions)
+                except Exception:
+                    tape.check(roller.reached)
+                    raise
+                tape.finish()
+            case _:
+                _run(tape, acting, lambda t, x: roller.step(t, x.astype(dtype, copy=False)))
         if self._log:
-            self._log.add(acting.action, tape.by_step(rewards))
+            self._log.add(acting.action, tape.by_step(tape.reward))
+        if self._checked_by_gymnasium:
+            self._envs, self._checked_by_gymnasium = list(map(_unchecked, self._envs)), False
+
+    def _write_step(self, tape: Tape, t: int, i: int, result: Any) -> None:
+        row = t * tape.envs + i
+        obs, reward, terminated, truncated, info = _parts(result, row, tape.envs)
+        tape.write_reward(row, reward)
+        if terminated or truncated:
+            tape.terminated[row], tape.truncated[row] = bool(terminated), bool(truncated)
+            tape.write_final_obs(row, obs)
+            obs, info = self._next_episode(tape, t, i, info)
+        tape.write_obs(row + tape.envs, obs)
+        if "action_mask" in info:
+            tape.write_mask(row + tape.envs, info["action_mask"])
 
     def _next_episode(self, tape: Tape, t: int, i: int, info: Any) -> tuple[Any, Any]:
         env, log = self._envs[i], self._log
@@ -151,6 +155,28 @@ class ListStepper:
             parts = zip(tape.obs, tape.observations.conform("obs", obs), strict=True)
             if not all(np.array_equal(table[tape.rows + i], part) for table, part in parts):
                 raise NotRestorableError("replaying an episode gave another observation")
+
+
+def _parts(result: Any, row: int, envs: int) -> Any:
+    listed = isinstance(result, tuple | list)
+    if not listed or len(result) != 5:
+        found = f"a {type(result).__name__} of {len(result)}" if listed else type(result).__name__
+        raise ValueError(
+            f"step must return (obs, reward, terminated, truncated, info), got {found}"
+        )
+    if not isinstance(result[4], Container):
+        problem = f"must be a dict, got {type(result[4]).__name__}"
+        raise ValueError(describe("info", row, problem, envs))
+    return result
+
+
+def _unchecked(env: Env[Any, Any]) -> Env[Any, Any]:
+    """Without the wrappers of `gym.make` that check the first calls, and later only cost time."""
+    if type(env) is OrderEnforcing or type(env) is PassiveEnvChecker:
+        return _unchecked(env.env)
+    if type(env) is TimeLimit:
+        env.env = _unchecked(env.env)
+    return env
 
 
 def _takes_ints(tape: Tape) -> bool:

@@ -22,6 +22,7 @@ class Tape:
         self, observations: ObservationLayout, actions: ActionLayout, steps: int, envs: int
     ) -> None:
         self.observations, self.actions, self.steps, self.envs = observations, actions, steps, envs
+        self._sole_leaf = None if observations.nested else observations.leaves[0]
         self.rows = rows = steps * envs
         self.obs = [np.zeros((rows + envs, *x.shape), x.dtype) for x in observations.leaves]
         self.next_obs = [np.zeros((rows, *x.shape), x.dtype) for x in observations.leaves]
@@ -74,7 +75,7 @@ class Tape:
     def write_reward(self, row: int, reward: Any) -> None:
         try:
             self.reward[row] = reward.item() if hasattr(reward, "item") else float(reward)
-        except (TypeError, ValueError, RuntimeError):
+        except (TypeError, ValueError, RuntimeError, OverflowError):
             problem = f"must be one number, got {reward!r:.60}"
             raise ValueError(describe("reward", row, problem, self.envs)) from None
 
@@ -86,6 +87,9 @@ class Tape:
         self.mask[row], self.masked = flags, True
 
     def _conform(self, name: str, row: int, obs: Any) -> list[NDArray[Any]]:
+        leaf = self._sole_leaf
+        if leaf and type(obs) is np.ndarray and obs.shape == leaf.shape and obs.dtype is leaf.dtype:
+            return [obs]
         try:
             return self.observations.conform(name, obs)
         except (TypeError, ValueError) as error:
@@ -114,7 +118,9 @@ class Tape:
         """A view of shape [steps, envs, ...]."""
         return table[: self.rows].reshape(self.steps, self.envs, *table.shape[1:])
 
-    def complete_next_obs(self) -> None:
+    def finish(self) -> None:
+        """After the last step: checks every value, and fills in the rest of `next_obs`."""
+        self.check(self.steps)
         for obs, next_obs in zip(self.obs, self.next_obs, strict=True):
             finals = next_obs.take(self.final_rows, 0) if self.final_rows else None
             next_obs[:] = obs[self.envs :]

@@ -65,7 +65,7 @@ class Transitions(NamedTuple):
 
     def samples(self, table: Table) -> Table:
         """The valid rows of [T, N, ...], in order."""
-        flat = table.reshape(-1, *table.shape[2:])
+        flat = table.ravel() if table.ndim == 2 else table.reshape(-1, *table.shape[2:])
         return flat if self.rows is None else flat[self.rows]
 
     def rollout(self, layout: ObservationLayout, device: torch.device, **private: Any) -> Rollout:

@@ -102,7 +102,10 @@ def test_moved_memory_is_followed():
     assert torch.equal(weights(moved), weights(still))
 
 
-@pytest.mark.parametrize("data", [torch.zeros(64, 4), torch.zeros(64, 3, dtype=torch.float64)])
+@pytest.mark.parametrize(
+    "data",
+    [torch.zeros(64, 4), torch.zeros(64, 3, dtype=torch.float64), torch.ones(64, 3)._neg_view()],
+)
 def test_swapped_memory_is_an_error_and_no_crash(data):
     agent = fastrl.PPO(SPACES, engine="native")
     agent.policy.net[0].weight.data = data
