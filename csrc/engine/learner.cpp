@@ -74,7 +74,7 @@ void Learner::update(int64_t number, const double* rates, Interrupt& interrupt) 
     machine_.run(stage, tables_, key, interrupt);
     for (const Index k : stage.optimizers) {
       optimizers_[k].lr = rates[k];
-      optimizers_[k].step(machine_.gradient(), true, true, recipe_.max_grad_norm);
+      optimizers_[k].step(machine_.gradient(), recipe_.max_grad_norm);
     }
     if (stage.tau == 0) continue;
     for (const auto& [target, source] : recipe_.targets) {

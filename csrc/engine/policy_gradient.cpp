@@ -88,7 +88,8 @@ LossTotals LossGradient::shard_gradient(const Minibatch& batch, Index shard, boo
   return totals;
 }
 
-LossTotals LossGradient::compute(std::span<const int64_t> samples, Interrupt& interrupt) {
+LossTotals LossGradient::compute(std::span<const int64_t> samples, PendingStep& step,
+                                 Interrupt& interrupt) {
   const Minibatch batch = describe(samples);
   const Index shards = shard_count(std::ssize(samples));
   // Networks that share nothing are tasks of their own, which also keeps each one in cache.
@@ -97,13 +98,22 @@ LossTotals LossGradient::compute(std::span<const int64_t> samples, Interrupt& in
       3 * std::ssize(samples) *
       (model_.trunk.multiply_adds() + (descent_.policy ? model_.policy.multiply_adds() : 0) +
        (descent_.critic ? model_.critic.multiply_adds() : 0));
+  // A task that has a network to itself steps it too, so that its weights stay on one core.
+  const bool sole = apart && shards == 1;
+  for (const bool of_policy : {true, false}) {
+    if (!sole) step.take(gradient(), of_policy);
+  }
   std::array<LossTotals, 2 * kMaxShards> parts{};
   crew_.run(apart ? 2 * shards : shards, cost, interrupt, [&](Index task, Workspace& w) {
     const bool policy = apart ? task < shards : descent_.policy;
     const bool critic = apart ? task >= shards : descent_.critic;
+    if (sole) step.take(gradient(), policy);
     parts[task] = shard_gradient(batch, task % shards, policy, critic, w, interrupt);
+    if (sole) step.measure(gradient(), policy);
   });
   add_shards(model_, gradients_.data(), shards, descent_.policy, descent_.critic);
+  if (!sole && descent_.policy) step.measure(gradient(), true);
+  if (!sole && descent_.critic) step.measure(gradient(), false);
   LossTotals totals{};
   for (const LossTotals& part : parts) totals += part;
   return totals;
@@ -114,23 +124,24 @@ DescentResult descend(const ActorCritic& model, const Experience& experience,
                       std::span<const Optimizer> optimizers, Crew& crew, Interrupt& interrupt) {
   const FlushDenormals flush;
   LossGradient loss(model, experience, targets, descent, crew);
+  PendingStep step(optimizers, descent.max_grad_norm);
   DescentResult result{};
   for (Index pass = 0; pass < std::ssize(descent.order); pass += descent.pass_size) {
     for (Index first = 0; first < descent.pass_size; first += descent.batch_size) {
       const Index rows = std::min(descent.batch_size, descent.pass_size - first);
-      const LossTotals totals = loss.compute(descent.order.subspan(pass + first, rows), interrupt);
+      const LossTotals totals =
+          loss.compute(descent.order.subspan(pass + first, rows), step, interrupt);
       result.totals += totals;
       result.samples += rows;
       if (descent.stop_kl > 0 && totals.kl > descent.stop_kl * static_cast<double>(rows)) {
         result.stopped = true;
         return result;
       }
-      for (const Optimizer& optimizer : optimizers) {
-        optimizer.step(loss.gradient(), descent.policy, descent.critic, descent.max_grad_norm);
-      }
+      step.approve();
       ++result.steps;
     }
   }
+  for (const bool of_policy : {true, false}) step.take(loss.gradient(), of_policy);
   return result;
 }
 

@@ -40,7 +40,8 @@ class LossGradient {
   LossGradient(const ActorCritic& model, const Experience& experience, const Targets& targets,
                const Descent& descent, Crew& crew);
 
-  LossTotals compute(std::span<const int64_t> samples, Interrupt& interrupt);
+  // Takes `step` first, on the last gradient, and measures the new one for it afterwards.
+  LossTotals compute(std::span<const int64_t> samples, PendingStep& step, Interrupt& interrupt);
   [[nodiscard]] float* gradient() const { return gradients_.data(); }
 
  private:

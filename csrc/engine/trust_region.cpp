@@ -44,7 +44,8 @@ Direction natural_gradient(const TrustRegion& region, const ActorCritic& model,
   const Index rows = std::ssize(region.subset);
   const Descent descent{kSurrogate, true, false, false, 0, 0, rows, region.subset, rows};
   LossGradient loss(model, experience, targets, descent, crew);
-  loss.compute(region.subset, interrupt);
+  PendingStep no_step({}, 0);
+  loss.compute(region.subset, no_step, interrupt);
   std::vector<float> x =
       of_policy(model, [&](const Parameter& p) { return loss.gradient() + p.at; });
 

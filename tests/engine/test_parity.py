@@ -147,7 +147,16 @@ def test_activations_are_accurate_over_their_whole_range(simd_level, activation)
 
 
 @pytest.mark.parametrize(
-    ("algorithm", "options"), [(fastrl.PPO, {"batch_size": 1500, "epochs": 2}), (fastrl.TRPO, {})]
+    ("algorithm", "options"),
+    [
+        (fastrl.PPO, {"batch_size": 1500, "epochs": 2}),
+        (
+            fastrl.PPO,
+            {"batch_size": 300, "epochs": 2, "critic_lr": 1e-3},
+        ),  # the last batch is one shard
+        (fastrl.PPO, {"batch_size": 200, "epochs": 2}),
+        (fastrl.TRPO, {}),
+    ],
 )
 def test_threads_change_no_bit(set_threads, algorithm, options):
     def trained(threads):
