@@ -48,11 +48,24 @@ void multiply(const T* a, const T* v, T* out, Index n) {
   }
 }
 
+// Loads that straddle cache lines are slower, and NumPy's memory is aligned to just 16 bytes. So a
+// matrix that fills up to half the first-level cache is copied, where that aligns all its rows.
+template <class T, Index Room>
+const T* aligned(const T* a, Index n, T (&copy)[Room]) {
+  using V = Vec<T>;
+  if (n * n > Room || n % kWidth<V> != 0 || reinterpret_cast<uintptr_t>(a) % sizeof(V) == 0)
+    return a;
+  for (Index i = 0; i < n * n; i += kWidth<V>) store(copy + i, load<V>(a + i));
+  return copy;
+}
+
 // All steps of one system before the next, so that its matrix comes from memory once.
 template <class T>
 void solve_one(const CgBatch<T>& batch, Index k) {
   const Index n = batch.settings.n;
-  const T* a = batch.a + k * batch.a_stride;
+  const T* given = batch.a + k * batch.a_stride;
+  alignas(64) T copy[16384 / sizeof(T)];
+  const T* a = aligned(given, n, copy);
   const T* x0 = batch.x0 ? batch.x0 + k * n : nullptr;
   const T* preconditioner = batch.preconditioner ? batch.preconditioner + k * n : nullptr;
   T* product = batch.scratch;
@@ -68,7 +81,7 @@ void solve_one(const CgBatch<T>& batch, Index k) {
   while (s.status < 0) {
     multiply(a, system.p, product, n);
     for (Index i = 0; i < n * n / 8 && fetched < ahead; i += kLine, fetched += kLine) {
-      __builtin_prefetch(a + ahead + fetched, 0, 2);
+      __builtin_prefetch(given + ahead + fetched, 0, 2);
     }
     advance(system, product);
   }

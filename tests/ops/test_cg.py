@@ -256,3 +256,15 @@ def test_the_operator_is_registered_soundly():
 def test_bad_arguments_are_named(change, message):
     with pytest.raises((ValueError, TypeError), match=f"^conjugate_gradient: .*{message}"):
         conjugate_gradient(**{"A": np.eye(2), "b": np.ones((4, 2)), **change})
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("n", [32, 64, 72])
+def test_where_the_matrices_lie_changes_no_bit(simd_level, dtype, n):
+    A, b = systems((3,), n, dtype)
+    room, solutions = np.empty(A.size + 16, dtype), set()
+    for offset in range(16):
+        moved = room[offset : offset + A.size].reshape(A.shape)
+        moved[:] = A
+        solutions.add(conjugate_gradient(moved, b, steps=5).x.tobytes())
+    assert len(solutions) == 1
