@@ -71,7 +71,7 @@ target_link_libraries(_core PRIVATE core)
 list(LENGTH binding_sources binding_count)
 math(EXPR half "(${binding_count} + 1) / 2")
 set_target_properties(_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE ${half})
-target_compile_options(_core PRIVATE $<$<NOT:$<BOOL:${FASTRL_SANITIZE}>>:-O2>)
+target_compile_options(_core PRIVATE $<IF:$<BOOL:${FASTRL_SANITIZE}>,-O0,-O2>)
 target_compile_definitions(_core PRIVATE
   FASTRL_COMPILER="${CMAKE_CXX_COMPILER_ID} ${CMAKE_CXX_COMPILER_VERSION}")
 install(TARGETS _core DESTINATION fastrl)

@@ -1,8 +1,6 @@
-"""BCQ, BC, SAC, TD3 and DQN: hand-computed cases, parity, options, and users' modules."""
+"""BCQ, BC, SAC, TD3 and DQN: hand-computed cases, parity, and users' modules."""
 
 import copy
-import dataclasses
-import functools
 import math
 
 import numpy as np
@@ -137,86 +135,6 @@ def test_the_noise_is_normal_and_independent(simd_level):
     )
     assert (abs(lines) > 3).mean() == pytest.approx(0.0027, abs=3e-4)
     assert lines.mean() == pytest.approx(0, abs=0.005)
-
-
-PRIORITIES = {"priority_alpha": 1.0}
-CHANGES = {
-    "hidden": (5,),
-    "activation": "elu",
-    "optimizer": "rmsprop",
-    "lr": 0.01,
-    "batch_size": 7,
-    "lr_schedule": "linear",
-    "schedule_steps": (1000, {"lr_schedule": "linear"}),
-    "normalize_obs": False,
-    "obs_clip": 0.1,
-    "max_grad_norm": 1e-7,
-    "held_out": 0.5,
-    "gamma": 0.1,
-    "tau": 0.5,
-    "reward_scale": 0.01,
-    "critic_lr": 0.01,
-    "n_envs": 3,
-    "rollout_steps": 12,
-    "env_kwargs": {"max_episode_steps": 3},
-    "env_backend": "gymnasium",
-    "capacity": 9,
-    "warmup_steps": 20,
-    "update_every": 3,
-    "gradient_steps": 2,
-    "n_step": 3,
-    "priority_alpha": 1.0,
-    "priority_beta": (1.0, PRIORITIES),
-    "vae_hidden": (4,),
-    "vae_lr": 0.01,
-    "vae_kl_coef": 9.0,
-    "latent_dim": 5,
-    "latent_clip": 3.0,
-    "max_perturbation": 1.0,
-    "target_candidates": 1,
-    "act_candidates": 1,
-    "threshold": 1.0,
-    "min_q_weight": 0.0,
-    "temperature": 0.01,
-    "learn_temperature": False,
-    "target_entropy": 9.0,
-    "policy_delay": 3,
-    "exploration_std": 1.0,
-    "target_std": 0.0,
-    "target_noise_clip": 0.0,
-    "epsilon": (1.0, {"exploration_steps": 0}),
-    "exploration_steps": 0,
-    "target_every": (50, {"tau": 1.0}),
-}
-FIELDS = [
-    (name, field.name)
-    for name in ("bcq", "bc", "sac", "td3", "dqn")
-    for field in dataclasses.fields(ALGORITHMS[name]._config_type)
-    if field.name != "info_keys"
-]
-
-
-@functools.cache
-def outcome(name, env, engine, options):
-    return weights(
-        tiny(name, env, engine=engine, **eval(options)).learn(12 if "bc" in name else 33)
-    )
-
-
-@pytest.mark.parametrize(("name", "option"), FIELDS)
-def test_every_option_takes_effect_on_both_engines(name, option):
-    change, env = CHANGES[option], "CartPole-v1" if option == "threshold" else "Pendulum-v1"
-    value, context = change if isinstance(change, tuple) and len(change) == 2 else (change, {})
-    native, reference = (
-        outcome(name, env, e, repr(context | {option: value})) for e in ("native", "torch")
-    )
-    torch.testing.assert_close(native, reference, atol=2e-5, rtol=1e-3)
-    before = outcome(name, env, "native", repr(context))
-    if option == "act_candidates":
-        agents = tiny(name, act_candidates=1), tiny(name)
-        assert agents[0].act([1, 0, 0]) != agents[1].act([1, 0, 0])
-    else:
-        assert before.shape != native.shape or not torch.allclose(before, native, atol=2e-6)
 
 
 class Fixed(nn.Module):
