@@ -79,7 +79,10 @@ class Contest:
 
 
 def _medians(rows: list[dict[str, float]]) -> dict[str, float]:
-    return {key: median(row[key] for row in rows) for key in rows[0]}
+    """A return is that of the first three seeds, however many the machine had time for."""
+    return {
+        key: median(row[key] for row in rows[: 3 if key == "return" else None]) for key in rows[0]
+    }
 
 
 def _rows(workload: Workload, results: Results) -> Iterator[str]:

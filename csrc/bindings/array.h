@@ -96,7 +96,8 @@ class Array {
 };
 
 // A tensor that is viewed again and again. While its memory stays where it was, torch isn't asked
-// anew whether it is lazily negated, which is the dearest of the checks.
+// anew whether it is lazily negated, which is the dearest of the checks: only torch's private
+// _neg_view can negate a tensor where it lies.
 class Held {
  public:
   explicit Held(py::object tensor) : tensor_(std::move(tensor)) {}

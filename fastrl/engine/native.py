@@ -14,6 +14,9 @@ from fastrl.engine.seam import Descent, Loss, Model, Targets, Totals, TrustRegio
 from fastrl.envs.transitions import Transitions
 from fastrl.nets.heads import GaussianHead
 
+# Numbers of a rollout's distributions. Beyond 16 MB, the memory matters more than the pass saved.
+_MOST_KEPT = 1 << 22
+
 
 class NativeEngine:
     name: Literal["native", "torch"] = "native"
@@ -109,7 +112,8 @@ class NativeActing:
         self.action = np.empty((steps, envs, *actions.shape), actions.dtype)
         self.log_prob = np.empty((steps, envs), np.float32)
         size = engine.distribution_size
-        self.distribution = np.empty((steps, envs, size), np.float32) if steps > 1 else None
+        keeps = steps > 1 and steps * envs * size <= _MOST_KEPT
+        self.distribution = np.empty((steps, envs, size), np.float32) if keeps else None
         self._mapped = actions.room_for_mapped(self.action)
         self._for_env = actions.for_env
         self._core = core.Actor(

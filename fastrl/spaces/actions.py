@@ -7,7 +7,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from fastrl._extension import core
-from fastrl.spaces.leaves import Leaf, as_array
+from fastrl.spaces.leaves import Leaf, as_array, native_dtype
 
 # Bounds beyond this stand for "no bound", as ± the largest float32 does in many environments.
 UNBOUNDED = 1e30
@@ -21,7 +21,7 @@ class ActionLayout(Leaf):
     ) -> None:
         super().__init__(space, "action")
         self.space = space
-        self.env_dtype = np.dtype(space.dtype)
+        self.env_dtype = native_dtype(space)
         self.family: Literal["categorical", "bernoulli", "gaussian"]
         self.map: core.ActionMap | None = None
         self.squashed = isinstance(space, spaces.Box) and action_bound == "tanh"

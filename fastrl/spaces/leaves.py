@@ -47,7 +47,7 @@ class Leaf:
         if self.size == 0:
             raise ValueError(f"unsupported space for {name}{self.label}: {space!r} is empty")
         self.features = sum(self.choices) or self.size
-        dtype = np.dtype(space.dtype)
+        dtype = native_dtype(space)
         if dtype.name not in _STORED_AS_THEY_ARE:
             dtype = np.dtype(np.float32 if dtype.kind == "f" else np.int64)
         self.store_as(dtype)
@@ -86,6 +86,12 @@ class Leaf:
             return row, f"holds {value}" + (", too large for float32" * math.isfinite(value))
         low, high = (int(bound[column % len(bound)]) for bound in self.bounds)
         return row, f"holds {value}, outside its space's {low} to {high}"
+
+
+def native_dtype(space: Space[Any]) -> np.dtype[Any]:
+    """The space's, in this machine's byte order."""
+    dtype = np.dtype(space.dtype)
+    return dtype if dtype.isnative else np.dtype(dtype.name)
 
 
 def as_array(name: str, value: Any) -> NDArray[Any]:

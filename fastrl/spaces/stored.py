@@ -16,7 +16,7 @@ def space_to_state(space: Space[Any]) -> dict[str, Any]:
         return {"type": "Tuple", "parts": [space_to_state(part) for part in space.spaces]}
     dtype = np.dtype(space.dtype).name
     if isinstance(space, spaces.Box):
-        low, high = (torch.from_numpy(np.array(side)) for side in (space.low, space.high))
+        low, high = (torch.from_numpy(np.array(side, dtype)) for side in (space.low, space.high))
         return {"type": "Box", "dtype": dtype, "low": low, "high": high}
     if isinstance(space, spaces.Discrete):
         return {"type": "Discrete", "dtype": dtype, "n": int(space.n), "start": int(space.start)}
@@ -46,8 +46,13 @@ def space_from_state(state: Mapping[str, Any]) -> Space[Any]:
     raise ValueError(f"unknown type of space {state['type']!r}")
 
 
+def _in_native_order(space: Space[Any]) -> Space[Any]:
+    return space if np.dtype(space.dtype).isnative else space_from_state(space_to_state(space))
+
+
 def interchangeable(a: Space[Any], b: Space[Any], *, bounds: bool) -> bool:
-    """Equal but for the order of a Dict's keys and, without `bounds`, a float Box's bounds."""
+    """Equal but for the order of bytes or of keys and, without `bounds`, a float Box's bounds."""
+    a, b = _in_native_order(a), _in_native_order(b)
     if isinstance(a, spaces.Dict) and isinstance(b, spaces.Dict):
         return set(a) == set(b) and all(interchangeable(a[k], b[k], bounds=bounds) for k in a)
     if isinstance(a, spaces.Tuple) and isinstance(b, spaces.Tuple):

@@ -9,7 +9,7 @@ import torch
 from gymnasium import spaces
 
 import fastrl
-from tasks import RAW, CopyingCounter, Counter, Guess, box, everything, vector
+from tasks import RAW, CopyingCounter, Counter, Guess, box, everything, tiny, vector, weights
 
 FORMS = {
     "as it is": lambda step: step,
@@ -90,7 +90,11 @@ class Scribbler(Counter):
         spaces.MultiDiscrete([[2, 3], [4, 5]]),
         spaces.MultiDiscrete([2, 3], np.uint16),
         spaces.MultiBinary(3),
-        *(box(*shape, dtype=dtype) for shape in ((), (2, 3)) for dtype in ("f2", "f4", "f8")),
+        *(
+            box(*shape, dtype=dtype)
+            for shape in ((), (2, 3))
+            for dtype in ("f2", "f4", ">f4", "f8")
+        ),
     ],
     ids=str,
 )
@@ -100,6 +104,26 @@ def test_each_environment_gets_its_own_action_to_keep(space, engine):
     drawn = agent.collect().action.numpy()
     expected = drawn.clip(-1, 1).astype(space.dtype) if isinstance(space, spaces.Box) else drawn
     np.testing.assert_array_equal(np.stack([env.actions for env in envs], 1), expected)
+
+
+@pytest.mark.parametrize("name", ["ppo", "sac", "bc"])
+def test_a_spaces_byte_order_changes_nothing(name):
+    def trained(dtype):
+        def make():
+            env = Reformed(Counter(action_space=box(2, dtype=dtype)), FORMS["big-endian obs"])
+            env.observation_space = box(2, low=-np.inf, high=np.inf, dtype=dtype)
+            return env
+
+        if name == "bc":
+            data = fastrl.record_dataset(lambda obs: np.tanh(obs), make, 40, seed=0)
+            fastrl.BC(data, hidden=(8,), seed=0).learn(2).save("agent")
+        else:
+            tiny(name, make).learn(32).save("agent")
+            with pytest.warns(UserWarning, match="new episodes begin"):
+                fastrl.load("agent", env=make).learn(32).save("agent")
+        return weights(fastrl.load("agent"))
+
+    assert torch.equal(trained(">f4"), trained("<f4"))
 
 
 def test_gymnasium_checks_a_registered_environment_and_its_time_limit_stays(monkeypatch):
