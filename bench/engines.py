@@ -15,7 +15,7 @@ import fastrl
 from bench.contenders import with_fastrl
 from bench.inputs import ACTION, OBS
 
-_WIDTHS, _BATCHES, _ROWS = (32, 64, 128, 256, 512, 768, 1024), (64, 256, 1024, 4096), 4096
+_WIDTHS, _BATCHES, _ROWS = (32, 64, 128, 256, 512, 1024, 1536), (64, 256, 1024, 4096), 4096
 _ENGINES = ("native", "torch")
 
 

@@ -30,6 +30,9 @@ ConfigT = TypeVar("ConfigT", bound=ReplayConfig)
 
 _ROWS_AT_ONCE = 256  # BCQ weighs a hundred candidates for each
 
+# Beyond both, an update is little but large matrix products, where torch wins: bench/engines.py.
+_MOST_WEIGHTS, _SMALL_BATCH = 6_000_000, 64
+
 
 class ReplayAgent(Agent[ConfigT, StatsT]):
     _model: ReplayModel
@@ -95,7 +98,14 @@ class ReplayAgent(Agent[ConfigT, StatsT]):
         )
 
     def _objection(self) -> str | None:
-        return "the optimizer option is a function" if callable(self._config.optimizer) else None
+        if callable(self._config.optimizer):
+            return "the optimizer option is a function"
+        groups = (group for each in self._model.optimizers for group in each.param_groups)
+        weights = sum(p.numel() for group in groups for p in group["params"])
+        large = weights > _MOST_WEIGHTS and self._config.batch_size > _SMALL_BATCH
+        if large and self._wanted_engine == "auto":
+            return f"torch is faster with over {_MOST_WEIGHTS:,} weights, and there are {weights:,}"
+        return None
 
     def _idle(self) -> Iterator[tuple[str, str]]:
         yield from super()._idle()

@@ -9,9 +9,6 @@ from fastrl.engine.eligibility import IneligibleError, watch
 
 ENGINES = ("auto", "native", "torch")
 
-# With more weights to train than this, torch's blocked matrix product wins; see bench/engines.py.
-_MOST_WEIGHTS = 2_300_000
-
 EngineT = TypeVar("EngineT")
 
 
@@ -47,19 +44,12 @@ class EngineChoice(Generic[EngineT]):
         self.current()
         return self._reason
 
-    def _slower(self) -> str | None:
-        groups = (group for each in self.model.optimizers for group in each.param_groups)
-        weights = sum(p.numel() for group in groups for p in group["params"])
-        if self.wanted == "auto" and weights > _MOST_WEIGHTS:
-            return f"torch is faster with over {_MOST_WEIGHTS:,} weights, and there are {weights:,}"
-        return None
-
     def _choose(self) -> EngineT:
         if self.wanted == "torch":
             self._engine, self._reason = self.torch(self.model), 'engine="torch" was asked for'
             return self._engine
         try:
-            if objection := self.objection() or self._slower():
+            if objection := self.objection():
                 raise IneligibleError(objection)
             self._engine = self.native(self.model)
             self._reason = "the networks are plain MLPs on the CPU"

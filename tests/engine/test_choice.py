@@ -139,9 +139,11 @@ def test_native_collection_runs_no_torch_operation_per_step():
     assert operations(10) == operations(300)
 
 
-def test_auto_leaves_very_large_networks_to_torch():
-    def bcq(width, **keywords):
-        return tiny("bcq", hidden=(width, width), **keywords)
+def test_auto_leaves_only_very_large_off_policy_updates_to_torch():
+    def bcq(width, batch_size=100, **keywords):
+        return tiny("bcq", hidden=(width, width), batch_size=batch_size, **keywords)
 
-    assert (bcq(512).engine, bcq(768, engine="native").engine) == ("native", "native")
-    assert "torch is faster with over 2,300,000 weights" in bcq(768).engine_reason
+    assert "torch is faster with over 6,000,000 weights" in bcq(1100).engine_reason
+    on_policy = tiny("a2c", hidden=(1750, 1750))
+    for agent in (bcq(1024), bcq(1100, 64), bcq(1100, engine="native"), on_policy):
+        assert agent.engine == "native"
