@@ -36,7 +36,7 @@ def training(ranks: int, when_ready: Callable[[], object] = tuple) -> float:
 
 
 def apart(copies: int) -> float:
-    """The machine's own limit on the two rows before: runs that share nothing, added up."""
+    """The machine's own limit on workers and ranks: runs that share nothing, added up."""
     context = multiprocessing.get_context("fork")
     ready, rates = context.Barrier(copies), context.SimpleQueue()
     for _ in range(copies):
@@ -82,13 +82,14 @@ def _measure(task: str, count: int, cores: int) -> float:
 
 def main() -> None:
     print("| Steps a second | One | Two | Ratio | Target |\n" + "|---" * 5 + "|")
-    for title, task, one, target in (
-        ("Collecting Hopper-v5: one process, two workers", "collecting", (0, 1), 1.7),
-        ("PPO on Hopper-v5: one rank, two ranks", "training", (1, 1), 1.6),
-        ("The same as separate runs: one, two", "apart", (1, 1), 0),
-        ("ppo-record on two busy cores: one thread, two threads", "crowded", (1, 2), 1 / 1.3),
+    for title, task, one, many, target in (
+        ("Collecting Hopper-v5: one process, two workers", "collecting", (0, 1), 2, 1.7),
+        ("The same with four workers", "collecting", (0, 1), 4, 0),
+        ("PPO on Hopper-v5: one rank, two ranks", "training", (1, 1), 2, 1.6),
+        ("The same as separate runs: one, two", "apart", (1, 1), 2, 0),
+        ("ppo-record on two busy cores: one thread, two threads", "crowded", (1, 2), 2, 1 / 1.3),
     ):
-        pairs = [(_measure(task, *one), _measure(task, 2, 2)) for _ in range(3)]
+        pairs = [(_measure(task, *one), _measure(task, many, 2)) for _ in range(7)]
         a, b = map(median, zip(*pairs, strict=True))
         aim = f"{target:.2g} ×" * bool(target) + " **missed**" * (b / a < target)
         print(f"| {title} | {a:,.0f} | {b:,.0f} | {b / a:.2f} × | {aim} |", flush=True)
