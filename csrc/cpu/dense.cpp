@@ -125,20 +125,20 @@ void tangent(const Dense& layer, const Dense& change, const float* x, const floa
 // another page. So it copies a patch at a time. Sums keep their order, and thus their bits.
 void wide_input_gradient(const Dense& layer, const float* dy, float* dx, Index rows) {
   constexpr Index kDepth = 64;
-  constexpr Index kColumns = 48;
-  alignas(64) float patch[kDepth * kColumns];
+  constexpr Index kStride = 48;
+  alignas(64) float patch[kDepth * kStride];
   for (Index k = 0; k < layer.outputs; k += kDepth) {
     const Index depth = least(kDepth, layer.outputs - k);
-    for (Index first = 0; first < layer.inputs; first += kColumns) {
-      const Index columns = least(kColumns, layer.inputs - first);
+    for (Index first = 0; first < layer.inputs; first += kStride) {
+      const Index width = least(kStride, layer.inputs - first);
       for (Index i = 0; i < depth; ++i) {
         const float* from = layer.weight + (k + i) * layer.inputs + first;
-        float* to = patch + i * kColumns;
-        for_lanes<float>(columns, [=]<class V>(Index j, V) { store(to + j, load<V>(from + j)); });
+        float* to = patch + i * kStride;
+        for_lanes<float>(width, [=]<class V>(Index j, V) { store(to + j, load<V>(from + j)); });
       }
       float* sums = dx + at(first, 0);
       product(
-          {patch, 1, kColumns, dy + at(k, 0), kBlockRows, depth}, columns, rows,
+          {patch, 1, kStride, dy + at(k, 0), kBlockRows, depth}, width, rows,
           [=](Index m, Index n) { return k > 0 ? load(sums + at(m, n)) : Floats{}; },
           [=](Index m, Index n, Floats c) { store(sums + at(m, n), c); });
     }
