@@ -56,13 +56,13 @@ FASTRL_INLINE void product_rows(const Product& p, Index m, Index columns, const 
 
 // Each vector of c begins as start(m, n) and ends in finish(m, n, c). Columns round up to vectors.
 template <class Start, class Finish>
-FASTRL_INLINE void product(const Product& p, Index rows, Index columns, const Start& start,
+FASTRL_INLINE void product(const Product& p, Index height, Index columns, const Start& start,
                            const Finish& finish) {
   Index m = 0;
-  for (; m + 6 <= rows && m + 8 != rows; m += 6) product_rows<6>(p, m, columns, start, finish);
-  for (; m + 4 <= rows; m += 4) product_rows<4>(p, m, columns, start, finish);
-  for (; m + 2 <= rows; m += 2) product_rows<2>(p, m, columns, start, finish);
-  if (m < rows) product_rows<1>(p, m, columns, start, finish);
+  for (; m + 6 <= height && m + 8 != height; m += 6) product_rows<6>(p, m, columns, start, finish);
+  for (; m + 4 <= height; m += 4) product_rows<4>(p, m, columns, start, finish);
+  for (; m + 2 <= height; m += 2) product_rows<2>(p, m, columns, start, finish);
+  if (m < height) product_rows<1>(p, m, columns, start, finish);
 }
 
 using Quad = Vec<float, 4>;
