@@ -11,6 +11,7 @@ from gymnasium import Space
 from torch import Tensor, nn
 
 from fastrl._arguments import integer, usable_device
+from fastrl._machine import fit_threads_to_cores
 from fastrl.agent import checkpoints
 from fastrl.agent.env_link import Link
 from fastrl.agent.optimizers import Optimizers
@@ -80,6 +81,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
         )
         if FLAG.check("distributed", distributed) and not self._distributes:
             raise ValueError(f"distributed training serves PPO, A2C and TRPO, not {self._name}")
+        fit_threads_to_cores()
         self._ranks = Ranks() if distributed else None
         if self._ranks and seed is None:
             self._seed = self._ranks.broadcast(self._seed)

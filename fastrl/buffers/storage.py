@@ -7,15 +7,14 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-import psutil
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from fastrl._machine import available_memory
 from fastrl.files.state_file import PathLike
 
 _CACHE_LINE = 64
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def require_room(size: int, mmap_dir: PathLike | None, what: str) -> None:
@@ -28,14 +27,6 @@ def require_room(size: int, mmap_dir: PathLike | None, what: str) -> None:
         raise MemoryError(
             f"{what} needs {size / 1e9:,.1f} GB, and {room / 1e9:,.1f} GB is free {where}"
         )
-
-
-def available_memory() -> int:
-    limits = [psutil.virtual_memory().available]
-    for path in map(Path, _CONTAINER_LIMITS):
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text) - psutil.Process().memory_info().rss)
-    return min(limits)
 
 
 def padded(row_bytes: int) -> int:

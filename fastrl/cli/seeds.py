@@ -3,7 +3,6 @@
 import io
 import math
 import multiprocessing
-import os
 import signal
 from collections.abc import Mapping
 from contextlib import redirect_stdout
@@ -14,6 +13,7 @@ from typing import Any, cast
 import tomli_w
 import torch
 
+from fastrl._machine import usable_cores
 from fastrl.algorithms.registry import ALGORITHMS
 from fastrl.cli.run import run
 from fastrl.cli.terminal import show
@@ -33,8 +33,7 @@ def run_seeds(settings: Mapping[str, Any], resuming: bool) -> None:
     with replacing(out / SEEDS) as draft:
         options = {name: plain[name] for name in settings["options"]}
         draft.write_text(tomli_w.dumps({**stored, "options": options}), encoding="utf-8")
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    at_once = min(max((cores or 1) // (settings["options"].get("workers") or 1), 1), len(seeds))
+    at_once = min(max(usable_cores() // (settings["options"].get("workers") or 1), 1), len(seeds))
     show(
         f"{len(seeds)} seeds of {settings['algorithm']} on {settings['source']}, "
         f"{at_once} at a time, in {out}"

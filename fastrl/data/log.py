@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 from gymnasium import Space
 from numpy.typing import NDArray
 
-from fastrl.buffers.storage import available_memory
+from fastrl._machine import available_memory
 
 Keys: TypeAlias = tuple[str, ...]  # of a leaf within an observation; () for a plain one
 Parts: TypeAlias = dict[Keys, NDArray[Any]]
