@@ -1,5 +1,6 @@
 """Replacing a file in one step, so that a crash or a full disk leaves the old one whole."""
 
+import errno
 import os
 import re
 import secrets
@@ -19,12 +20,23 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.touch()
         mode = draft.stat().st_mode  # as the umask has it; a writer may replace the draft
         yield draft
-        draft.chmod(mode)
+        if draft.stat().st_mode != mode:  # a file system with fixed modes may refuse any chmod
+            draft.chmod(mode)
         _sync(draft)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
-    _sync(path.parent)
+    _sync_folder(path.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes a rename last, where that can be asked for. The new file is in place either way."""
+    try:
+        _sync(folder)
+    except OSError as error:
+        # Some file systems can't sync a folder, and a folder that is only writable can't be opened.
+        if error.errno not in (errno.EINVAL, errno.EBADF, errno.ENOTSUP, errno.EACCES):
+            raise
 
 
 def _sync(path: Path) -> None:
