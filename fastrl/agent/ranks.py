@@ -13,10 +13,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import torch
 from torch import distributed
-from torch._C._distributed_c10d import PrefixStore
-from torch.distributed.rendezvous import rendezvous
 
 from fastrl._arguments import number
+from fastrl.agent.launch import join_launch
 from fastrl.envs.collector import Collected
 from fastrl.envs.episodes import Episodes
 from fastrl.envs.transitions import Transitions
@@ -40,22 +39,21 @@ def launched() -> bool:
 
 
 @cache
-def _group() -> Any:
+def _joined() -> tuple[Any, str]:
+    """The process group, and the name of the launch. A group that the user began has no name."""
     text = os.environ.get("FASTRL_TIMEOUT", "600")
     seconds = float(text) if text.replace(".", "", 1).isdigit() else text
     timeout = timedelta(seconds=number("FASTRL_TIMEOUT", seconds, 0, 1e9, ends="()"))
     if distributed.is_initialized():
-        return distributed.new_group(timeout=timeout, backend="gloo")
+        return distributed.new_group(timeout=timeout, backend="gloo"), ""
     if "RANK" not in os.environ:
         raise ValueError("distributed=True needs a launch by torchrun")
-    store, rank, count = next(rendezvous("env://", timeout=timeout))
-    # torchrun's store outlives a restart, and still holds the addresses of the dead ranks.
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    store = PrefixStore(f"fastrl/{attempt}", store)
-    distributed.init_process_group(
-        "gloo", store=store, rank=rank, world_size=count, timeout=timeout
-    )
-    return distributed.group.WORLD
+    launch = join_launch(timeout)
+    return distributed.group.WORLD, launch
+
+
+def _group() -> Any:
+    return _joined()[0]
 
 
 class Ranks:
@@ -64,8 +62,7 @@ class Ranks:
     def __init__(self) -> None:
         self.rank, self.count = distributed.get_rank(_group()), distributed.get_world_size(_group())
         self.leads = self.rank == 0
-        # The same through torchrun's restarts.
-        self.launch = f"{os.environ.get('TORCHELASTIC_RUN_ID', '')}-{os.getppid()}"
+        self.launch = _joined()[1]  # the same through torchrun's restarts
 
     def _run(self, collective: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
         try:

@@ -1,6 +1,7 @@
 """Two real ranks on loopback."""
 
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -27,12 +28,23 @@ def free_port():
         return str(probe.getsockname()[1])
 
 
-def torchrun(*arguments):
-    launch = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    command = [sys.executable, "-m", "torch.distributed.run", *launch, *arguments]
+def start(*arguments):
     return subprocess.Popen(
-        command, env=environment(), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+        [sys.executable, *arguments],
+        env=environment(FASTRL_TIMEOUT="60"),
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
     )
+
+
+def static_rendezvous():
+    return ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+
+
+def torchrun(*arguments):
+    launch = ["--nproc-per-node=2", *static_rendezvous()]
+    return start("-m", "torch.distributed.run", *launch, *arguments)
 
 
 def test_ranks_learn_as_one_process_would():
@@ -48,13 +60,49 @@ def wait_for_rows(process, file):
 
 
 def test_a_restart_goes_on_from_the_last_checkpoint():
-    launcher = torchrun("--max-restarts=1", *TRAIN.split(), "--steps=25600")
+    # Without a folder for torchrun's logs, the launch is known by a name in its store.
+    launcher = torchrun(
+        "--max-restarts=1", f"--log-dir={os.devnull}", *TRAIN.split(), "--steps=25600"
+    )
     wait_for_rows(launcher, metrics := Path("runs/ppo-CartPole-v1/metrics.csv"))
     psutil.Process(launcher.pid).children()[-1].kill()
     output = launcher.communicate(timeout=200)[0]
     assert (launcher.returncode, output.count("going on from step")) == (0, 1), output
     steps = [int(line.split(",")[0]) for line in metrics.read_text().splitlines()[1:]]
     assert steps == list(range(256, 25601, 256))
+
+
+def test_a_second_launch_with_the_same_run_id_and_parent_is_a_new_run():
+    """One process launches twice, so the ranks see what they would see in two containers."""
+    first, second = (
+        [*static_rendezvous(), *TRAIN.split(), "--steps=256", f"--lr={lr}"] for lr in (0.1, 0.2)
+    )
+    launcher = start("-c", f"from torch.distributed.run import main; main({first}); main({second})")
+    output = launcher.communicate(timeout=200)[0]
+    assert launcher.returncode == 0, output
+    rates = [fastrl.load(folder).config.lr for folder in sorted(Path("runs").iterdir())]
+    assert rates == [0.1, 0.2]
+
+
+def test_nodes_whose_restart_counts_differ_meet_and_go_on():
+    shutil.copy(TESTS / "agent" / "dying_env.py", ".")
+    command = (
+        "-m torch.distributed.run --nnodes=2 --max-restarts=1 --local-addr=127.0.0.1 "
+        f"--rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:{free_port()} "
+        "-m fastrl train ppo dying_env:Dying --n-envs 1 --rollout-steps 16 --eval-episodes 0 "
+        "--save-every 32 --steps 320 --out run"
+    )
+    nodes = [start(*command.split()) for _ in range(2)]
+    try:
+        output = "".join(node.communicate(timeout=200)[0] for node in nodes)
+    finally:
+        for node in nodes:
+            node.terminate()
+    assert [node.returncode for node in nodes] == [0, 0], output
+    assert [Path(f"restarts-{rank}").read_text()[-1] for rank in (0, 1)] == ["1", "0"]
+    assert "going on from step 192" in output
+    steps = [int(x.split(",")[0]) for x in Path("run/metrics.csv").read_text().splitlines()[1:]]
+    assert steps == list(range(32, 321, 32))
 
 
 def test_a_rank_that_falls_silent_fails_the_others_within_the_timeout():
