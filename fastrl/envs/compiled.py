@@ -2,6 +2,7 @@
 
 import os
 import secrets
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from fastrl._arguments import integer, number
 from fastrl._extension import core
 from fastrl.spaces.actions import ActionLayout
 
+_NO_TIME_LIMIT = -1  # as `gym.make` spells it
 _TWINS = {
     f"gymnasium.envs.classic_control.{module}:{name}": name
     for module, name in (
@@ -40,8 +42,19 @@ def is_library(source: object) -> bool:
 def has_twin(source: object) -> bool:
     """Whether the id is registered as one of gymnasium's own classes, with nothing added."""
     spec = gym.registry.get(source) if isinstance(source, str) else None
-    plain = spec is not None and not spec.kwargs and not spec.additional_wrappers
-    return plain and spec is not None and spec.entry_point in _TWINS
+    if spec is None or spec.kwargs or spec.additional_wrappers:
+        return False
+    return str(spec.entry_point) in _TWINS and _is_time_limit(spec.max_episode_steps)
+
+
+def twin_takes(env_kwargs: Mapping[str, Any]) -> bool:
+    """Whether a twin does with these arguments what `gym.make` would."""
+    return all(name == "max_episode_steps" and _is_time_limit(x) for name, x in env_kwargs.items())
+
+
+def _is_time_limit(steps: Any) -> bool:
+    whole = isinstance(steps, int | np.integer) and not isinstance(steps, bool)
+    return steps is None or (whole and (steps == _NO_TIME_LIMIT or 1 <= steps <= 2**62))
 
 
 class CompiledEnv(VectorEnv[Any, Any, Any]):
@@ -49,7 +62,7 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
 
     Args:
         source: a gymnasium id that has a twin, or the path of a shared library.
-        max_episode_steps: replaces the environment's own time limit.
+        max_episode_steps: replaces the environment's own time limit; -1 removes it.
         settings: numbers for the library's `configure` function.
     """
 
@@ -66,13 +79,20 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
         if is_library(self._name):
             self._core = core.Envs(str(Path(self._name).resolve()), False, self.num_envs)
         elif has_twin(self._name):
+            for name in settings:
+                raise ValueError(
+                    f"the compiled {self._name} has no setting {name!r}: "
+                    'env_backend="gymnasium" passes it to gymnasium\'s own'
+                )
             spec = gym.spec(self._name)
             self._core = core.Envs(_TWINS[str(spec.entry_point)], True, self.num_envs)
-            self._core.max_episode_steps = spec.max_episode_steps or 0
+            self._core.max_episode_steps = max(spec.max_episode_steps or 0, 0)
         else:
             known = ", ".join(filter(has_twin, gym.registry))
             raise ValueError(f"fastrl has no compiled twin of {source!r}, only of {known}")
-        if max_episode_steps is not None:
+        if max_episode_steps == _NO_TIME_LIMIT:
+            self._core.max_episode_steps = 0
+        elif max_episode_steps is not None:
             self._core.max_episode_steps = integer("max_episode_steps", max_episode_steps, 1)
         for name, value in settings.items():
             if not self._core.configure(name, number(name, value, -np.inf, ends="()")):

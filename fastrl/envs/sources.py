@@ -10,7 +10,7 @@ import gymnasium as gym
 from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
-from fastrl.envs.compiled import CompiledEnv, has_twin, is_library
+from fastrl.envs.compiled import CompiledEnv, has_twin, is_library, twin_takes
 from fastrl.spaces.stored import interchangeable, within
 
 EnvSource: TypeAlias = str | Env[Any, Any] | VectorEnv | Callable[..., Env[Any, Any] | VectorEnv]
@@ -74,7 +74,7 @@ def open_environments(
 ) -> Environments:
     """`count` environments from an id or a factory; an Env or a VectorEnv brings its own number."""
     source = os.fspath(source) if isinstance(source, os.PathLike) else source
-    twin = backend == "auto" and has_twin(source) and env_kwargs.keys() <= {"max_episode_steps"}
+    twin = backend == "auto" and has_twin(source) and twin_takes(env_kwargs)
     if isinstance(source, str) and (twin or backend == "compiled" or is_library(source)):
         return Environments(CompiledEnv(source, count, **env_kwargs), owned=True)
     if getattr(source, "is_async", False):

@@ -102,6 +102,22 @@ def test_acting_on_a_few_rows_changes_no_bit(simd_level, envs):
     assert torch.equal(torch.tensor(twin.sample(rollout.obs).action), rollout.action)
 
 
+@pytest.mark.parametrize(
+    ("env_kwargs", "backend", "episodes"),
+    [
+        ({"max_episode_steps": None}, "compiled", 1),
+        ({"max_episode_steps": -1}, "compiled", 0),
+        ({"max_episode_steps": 50}, "compiled", 5),
+        ({"max_episode_steps": 10**30}, "gymnasium", 0),
+        ({"max_episode_steps": True}, "gymnasium", 256),
+        ({"disable_env_checker": True, "render_mode": None}, "gymnasium", 1),
+    ],
+)
+def test_a_twin_does_what_gym_make_would_or_stands_aside(env_kwargs, backend, episodes):
+    agent = tiny("ppo", n_envs=1, rollout_steps=256, env_kwargs=env_kwargs)
+    assert (agent.env_backend, agent.collect().truncated.sum()) == (backend, episodes)
+
+
 def test_the_backend_is_chosen_shown_and_saved():
     assert tiny("ppo").env_backend == tiny("ppo", engine="torch").env_backend == "compiled"
     assert tiny("ppo", env_kwargs={"g": 5.0}).env_backend == "gymnasium"
