@@ -71,8 +71,6 @@ def export(
         raise ValueError(f"can't export to {path}: give a name that ends in .onnx or .pt2")
     leaves = list(map(_example, layout.leaves))
     masks = [torch.ones(_ROWS, mask_size, dtype=torch.bool)] * bool(mask_size)
-    names = ["/".join(map(str, leaf.path)) or "obs" for leaf in layout.leaves]
-    names += ["action_mask"] * bool(mask_size)
     batched = {0: torch.export.Dim("batch")}
     with replacing(path) as draft, _quietly():
         if path.suffix == ".pt2":
@@ -86,13 +84,28 @@ def export(
                 torch.export.save(program, file)
             return
         needed("onnxscript", "an ONNX export")
-        model = torch.onnx.export(
+        *input_names, output_name = _onnx_names(layout, masked=bool(mask_size))
+        exported = torch.onnx.export(
             _Flat(layout, act).eval(),
             (*leaves, *masks),
-            input_names=names,
-            output_names=["action" + "_" * ("action" in names)],
-            dynamic_shapes=((batched,) * len(names),),
+            input_names=input_names,
+            output_names=[output_name],
+            dynamic_shapes=((batched,) * len(input_names),),
             verbose=False,
         )
-        assert model is not None
-        draft.write_bytes(model.model_proto.SerializeToString())
+        assert exported is not None
+        # Torch names inner values after their operations, such as "relu", whatever the inputs are
+        # called. This pass renames the inner one of two namesakes.
+        needed("onnx_ir.passes.common", "an ONNX export").NameFixPass()(exported.model)
+        draft.write_bytes(exported.model_proto.SerializeToString())
+
+
+def _onnx_names(layout: ObservationLayout, masked: bool) -> list[str]:
+    """The names of the inputs and then of the output. One that is taken gains underscores."""
+    wanted = ["/".join(map(str, leaf.path)) or "obs" for leaf in layout.leaves]
+    names: list[str] = []
+    for name in (*wanted, *["action_mask"] * masked, "action"):
+        while name in names:
+            name += "_"
+        names.append(name)
+    return names

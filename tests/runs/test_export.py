@@ -8,6 +8,7 @@ import torch
 from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 from torch import nn
+from torch.utils._pytree import tree_map
 
 import fastrl
 from tasks import Guess, box, shake, tiny
@@ -49,6 +50,28 @@ def test_an_onnx_file_acts_as_the_agent_does(name, observations, actions):
         (found,) = session.run(["action"], obs if isinstance(obs, dict) else {"obs": obs})
         np.testing.assert_allclose(found, agent.act(obs), atol=1e-3)
         assert found.dtype == actions.dtype
+
+
+@pytest.mark.parametrize("name", ["ppo", "dqn"])
+def test_any_key_names_an_input(name):
+    """Among them the names of operations, of weights, and of the other inputs and the output."""
+    keys = ["linear", "view", "relu", "argmax", "cat", "val_0", "inputs_1", "batch", "a/b", "a b"]
+    keys += ["", "größe", "act.policy.net.0.weight", "action", "action_", "action_mask"]
+    observations = spaces.Dict({key: box(2) for key in keys} | {"a": spaces.Dict(b=box(2))})
+    agent = shake(tiny(name, (observations, CHOICE), activation="relu"), size=2)
+    obs, mask = draws(observations, 40), ~np.eye(4, dtype=bool)[np.arange(40) % 4]
+    expected = agent.act(obs, action_mask=mask)
+    assert len(set(expected)) > 2
+
+    agent.export("policy.onnx", action_mask=True)
+    inputs = {key: obs[key] for key in keys if key} | {"obs": obs[""], "action_mask_": mask}
+    inputs |= {"a/b": obs["a"]["b"], "a/b_": obs["a/b"]}
+    (found,) = onnxruntime.InferenceSession("policy.onnx").run(["action__"], inputs)
+    np.testing.assert_array_equal(found, expected)
+
+    agent.export("policy.pt2", action_mask=True)
+    tensors = tree_map(torch.from_numpy, ({key: obs[key] for key in observations}, mask))
+    np.testing.assert_array_equal(torch.export.load("policy.pt2").module()(*tensors), expected)
 
 
 def test_a_torch_export_runs_without_fastrl_and_bounds_its_actions():
