@@ -368,6 +368,8 @@ class Explorer(Stepwise):
         /,
     ) -> None:
         """`outcomes` are action, reward, terminated, truncated, valid and forced."""
+    def limit(self, sizes: list[float], /) -> None:
+        """A step is refused if it holds more: one for each leaf, and then the reward's."""
     def advance(self, step: int, /) -> None: ...
 
 @final

@@ -1,5 +1,7 @@
 #include "engine/explorer.h"
 
+#include <pybind11/stl.h>
+
 #include "bindings/learner.h"
 #include "bindings/released.h"
 #include "bindings/stepwise.h"
@@ -80,6 +82,8 @@ void bind_explorer(py::module_& module) {
   using T = const py::tuple&;
   py::class_<BoundExplorer, Stepwise>(module, "Explorer")
       .def(py::init<O, T, T, T, O, O, int64_t, int64_t>())
+      .def("limit", [](BoundExplorer& self,
+                       std::vector<double> sizes) { self.explorer.limit(std::move(sizes)); })
       .def("advance", [](BoundExplorer& self, Index step) {
         require(step >= 0 && step <= self.steps, "no such step");
         run_interruptibly([&](Interrupt& interrupt) { self.act(step, interrupt); });

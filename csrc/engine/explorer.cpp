@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <sstream>
 
 #include "engine/not_finite.h"
 
@@ -39,6 +40,31 @@ void Explorer::advance(Index step, Interrupt& interrupt) {
   if (step < tables_.steps) act(step, interrupt);
 }
 
+void Explorer::limit(std::vector<double> sizes) {
+  if (sizes.size() != tables_.obs.size() + 1) throw std::invalid_argument("a limit is missing");
+  limits_ = std::move(sizes);
+}
+
+void Explorer::require_within_limits(int64_t row, bool ended) const {
+  const auto check = [&](const char* name, double value, double limit) {
+    if (!(std::abs(value) > limit)) return;
+    std::ostringstream message;
+    message << name << " from env " << row % tables_.envs << " at step " << row / tables_.envs
+            << " holds " << value << ", far beyond its usual size; nothing was learned from it";
+    throw std::invalid_argument(message.str());
+  };
+  for (size_t k = 0; k < tables_.obs.size(); ++k) {
+    (ended ? tables_.finals : tables_.obs)[k].visit([&](const auto* numbers) {
+      const Index size = tables_.ongoing.tables.next_obs[k].bytes / Index{sizeof *numbers};
+      const auto* next_obs = numbers + (ended ? row : row + tables_.envs) * size;
+      for (Index i = 0; i < size; ++i) {
+        check("next_obs", static_cast<double>(next_obs[i]), limits_[k]);
+      }
+    });
+  }
+  check("reward", tables_.ongoing.reward[row], limits_.back());
+}
+
 void Explorer::store(Index step) {
   const Steps& steps = tables_.ongoing;
   for (Index env = 0; env < tables_.envs; ++env) {
@@ -47,6 +73,7 @@ void Explorer::store(Index step) {
     if (!std::isfinite(steps.reward[row])) throw std::invalid_argument("a reward is not finite");
     const bool ended = steps.terminated[row] || steps.truncated[row];
     if (ended) encoder_.encode(tables_.finals, &row, 1, Scratch<float>(encoder_.features()).data());
+    if (!limits_.empty()) require_within_limits(row, ended);
     replay_.add(env, ended ? tables_.ending : steps, row);
   }
 }

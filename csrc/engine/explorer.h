@@ -32,7 +32,11 @@ class Explorer {
   // Learns from the step before, and then acts, unless `step` is past the last.
   void advance(Index step, Interrupt& interrupt);
 
+  // The sizes beyond which a step is refused: one for each leaf, and then the reward's.
+  void limit(std::vector<double> sizes);
+
  private:
+  void require_within_limits(int64_t row, bool ended) const;
   void store(Index step);
   void act(Index step, Interrupt& interrupt);
 
@@ -48,6 +52,7 @@ class Explorer {
   Tables acting_tables_;
   std::vector<int64_t> rows_;
   int64_t update_;
+  std::vector<double> limits_;
 };
 
 }  // namespace fastrl
