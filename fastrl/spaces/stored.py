@@ -38,12 +38,21 @@ def space_from_state(state: Mapping[str, Any]) -> Space[Any]:
             low, high = (np.asarray(state[side]).astype(state["dtype"]) for side in ("low", "high"))
             return spaces.Box(low, high, low.shape, state["dtype"])
         case "Discrete":
-            return spaces.Discrete(state["n"], start=state["start"], dtype=state["dtype"])
+            return _discrete(state["n"], state["start"], np.dtype(state["dtype"]))
         case "MultiDiscrete":
             return spaces.MultiDiscrete(state["n"], state["dtype"], start=state["start"])
         case "MultiBinary":
             return spaces.MultiBinary(state["n"])
     raise ValueError(f"unknown type of space {state['type']!r}")
+
+
+def _discrete(size: int, start: int, dtype: np.dtype[Any]) -> Space[Any]:
+    """What `Discrete(dtype=)` makes, which gymnasium has only from 1.2.2."""
+    if dtype.kind not in "iu":
+        raise ValueError(f"a Discrete space can't hold {dtype} values")
+    space = spaces.Discrete(size, start=start)
+    space.dtype, space.n, space.start = dtype, dtype.type(size), dtype.type(start)
+    return space
 
 
 def _in_native_order(space: Space[Any]) -> Space[Any]:
