@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from fastrl._arguments import integer, usable_device
 from fastrl._machine import fit_threads_to_cores
 from fastrl.agent import checkpoints
+from fastrl.agent.copying import deep_copy
 from fastrl.agent.env_link import Link
 from fastrl.agent.optimizers import Optimizers
 from fastrl.agent.options import FLAG, choice
@@ -218,6 +219,9 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
     def close(self) -> None:
         """Closes the environments and the workers that the agent made."""
         self._link.close()
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return deep_copy(self, memo)
 
     def __repr__(self) -> str:
         source = self._link.name or f"({self.observation_space}, {self.action_space})"

@@ -75,28 +75,10 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
         **settings: float,
     ) -> None:
         self._name, self.num_envs = os.fspath(source), integer("num_envs", num_envs, 1, 2**24)
-        self._settings = {**settings, "max_episode_steps": max_episode_steps}
-        if is_library(self._name):
-            self._core = core.Envs(str(Path(self._name).resolve()), False, self.num_envs)
-        elif has_twin(self._name):
-            for name in settings:
-                raise ValueError(
-                    f"the compiled {self._name} has no setting {name!r}: "
-                    'env_backend="gymnasium" passes it to gymnasium\'s own'
-                )
-            spec = gym.spec(self._name)
-            self._core = core.Envs(_TWINS[str(spec.entry_point)], True, self.num_envs)
-            self._core.max_episode_steps = max(spec.max_episode_steps or 0, 0)
-        else:
-            known = ", ".join(filter(has_twin, gym.registry))
-            raise ValueError(f"fastrl has no compiled twin of {source!r}, only of {known}")
-        if max_episode_steps == _NO_TIME_LIMIT:
-            self._core.max_episode_steps = 0
-        elif max_episode_steps is not None:
-            self._core.max_episode_steps = integer("max_episode_steps", max_episode_steps, 1)
-        for name, value in settings.items():
-            if not self._core.configure(name, number(name, value, -np.inf, ends="()")):
-                raise ValueError(f"the compiled {self._name} has no setting {name!r}")
+        # A copy may be made after the working folder has changed.
+        self._library = str(Path(self._name).resolve()) if is_library(self._name) else None
+        self._settings, self._time_limit = settings, max_episode_steps
+        self._core = self._new_core()
 
         obs_low, obs_high, choices, *bounds = self._core.spaces()
         self.single_observation_space = _box(obs_low, obs_high)
@@ -106,6 +88,29 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
         self.metadata = {"autoreset_mode": AutoresetMode.SAME_STEP}
         self._actions, self._begun = ActionLayout(self.single_action_space), False
         self._obs_size = len(obs_low)
+
+    def _new_core(self) -> core.Envs:
+        limit = self._time_limit
+        if self._library:
+            envs = core.Envs(self._library, False, self.num_envs)
+        elif has_twin(self._name):
+            spec = gym.spec(self._name)
+            envs = core.Envs(_TWINS[str(spec.entry_point)], True, self.num_envs)
+            limit = (spec.max_episode_steps or _NO_TIME_LIMIT) if limit is None else limit
+        else:
+            known = ", ".join(filter(has_twin, gym.registry))
+            raise ValueError(f"fastrl has no compiled twin of {self._name!r}, only of {known}")
+        if limit == _NO_TIME_LIMIT:
+            envs.max_episode_steps = 0
+        elif limit is not None:
+            envs.max_episode_steps = integer("max_episode_steps", limit, 1)
+        for name, value in self._settings.items():
+            unknown = f"the compiled {self._name} has no setting {name!r}"
+            if not self._library:
+                raise ValueError(f'{unknown}: use env_backend="gymnasium"')
+            if not envs.configure(name, number(name, value, -np.inf, ends="()")):
+                raise ValueError(unknown)
+        return envs
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -156,11 +161,14 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
         self._core.set_state(np.array(state["bytes"]))
         self._begun = True
 
-    def __deepcopy__(self, _: Any) -> "CompiledEnv":
-        copy = CompiledEnv(self._name, self.num_envs, **self._settings)  # type: ignore[arg-type]
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_core": self.state_dict() if self._begun else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._core = self._new_core()
         if self._begun:
-            copy.load_state_dict(self.state_dict())
-        return copy
+            self.load_state_dict(state["_core"])
 
     def __repr__(self) -> str:
         return f"CompiledEnv({self._name!r}, {self.num_envs})"
