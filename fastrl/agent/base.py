@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from fastrl._arguments import integer, usable_device
 from fastrl._machine import fit_threads_to_cores
-from fastrl.agent import checkpoints
+from fastrl.agent import checkpoints, sizes
 from fastrl.agent.copying import deep_copy
 from fastrl.agent.env_link import Link
 from fastrl.agent.optimizers import Optimizers
@@ -75,6 +75,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
             x: net for x in self._network_names if (net := options.pop(x, None)) is not None
         }
         self._config: ConfigT = (config or self._config_type()).replace(**options)  # type: ignore[assignment]
+        sizes.check_rollout(self._config)
         self._seed = secrets.randbits(31) if seed is None else integer("seed", seed, 0, 2**63 - 1)
         self._device, self._wanted_engine = (
             usable_device(device),
@@ -97,6 +98,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
             source if isinstance(source, Link) else self._link_type.open(source, self._config)
         )
         try:
+            sizes.check_spaces(*self._link.spaces)
             self._adapt_config(options)
             with checkpoints.starting(start):
                 self._build(networks, options)
@@ -194,6 +196,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
         plan = Plan(
             last, out, eval_env, eval_every, eval_episodes, save_every, best_by, tensorboard
         )
+        sizes.check_memory(self)
         Training(self, plan, callback, progress).run()
         return self
 

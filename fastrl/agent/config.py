@@ -10,6 +10,7 @@ import numpy as np
 import tomli_w
 
 from fastrl._arguments import suggestion
+from fastrl._limits import KEYWORD_NESTING
 from fastrl.agent.options import Kind
 
 # TOML has no null. An option that may be None is written "none"; within env_kwargs, where that
@@ -83,17 +84,19 @@ def options_of(config: type) -> dict[str, tuple[Kind, str]]:
     return found
 
 
-def _encode(value: Any) -> Any:
+def _encode(value: Any, depth: int = 0) -> Any:
+    if depth > KEYWORD_NESTING:  # it holds itself
+        raise TypeError(type(value))
     if value is None:
         return _NESTED_NONE
     value = value.item() if isinstance(value, np.generic) else value
     if type(value) in (bool, int, float, str):
         return value
     if type(value) in (list, tuple):
-        items = [_encode(item) for item in value]
+        items = [_encode(item, depth + 1) for item in value]
         return items if isinstance(value, list) else {_TUPLE: items}
     if type(value) is dict and all(type(key) is str and not key.startswith("$") for key in value):
-        return {key: _encode(item) for key, item in value.items()}
+        return {key: _encode(item, depth + 1) for key, item in value.items()}
     raise TypeError(value)
 
 

@@ -3,13 +3,14 @@
 import json
 import math
 import tomllib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import numpy as np
 
 from fastrl._arguments import integer, names, number
+from fastrl._limits import KEYWORD_NESTING, require_shallow
 
 T = TypeVar("T")
 
@@ -85,7 +86,7 @@ def _parse_flag(text: str) -> bool:
 def _check_sizes(name: str, value: Any) -> tuple[int, ...]:
     if not isinstance(value, tuple | list):
         raise TypeError(f"{name} must be a tuple of layer sizes, such as (64, 64), got {value!r}")
-    return tuple(integer(f"each size in {name}", size, 1, 2**20) for size in value)
+    return tuple(integer(f"each size in {name}", size, 1) for size in value)
 
 
 def _parse_sizes(text: str) -> tuple[int, ...]:
@@ -96,7 +97,14 @@ def _check_keywords(name: str, value: Any) -> dict[str, Any]:
     value = {} if value is None else value
     if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
         raise TypeError(f"{name} must be a dict of keyword arguments, got {value!r}")
-    return dict(value)
+    require_shallow(KEYWORD_NESTING, name, keywords := dict(value), _items)
+    return keywords
+
+
+def _items(value: Any) -> Iterable[Any]:
+    if isinstance(value, dict):
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()
 
 
 def _parse_keywords(text: str) -> Any:

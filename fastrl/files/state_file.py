@@ -5,7 +5,7 @@ import json
 import math
 import os
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,6 +18,7 @@ from safetensors.torch import save_file
 from torch import Tensor
 
 from fastrl._extension import __version__
+from fastrl._limits import STATE_NESTING
 from fastrl.files.atomic import replacing
 
 FORMAT_VERSION = 1
@@ -114,9 +115,22 @@ def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
     return digest.hexdigest()
 
 
-def _pack(value: Any, name: str, tensors: dict[str, Tensor], storages: set[int]) -> Any:
-    def inner(key: object, item: Any) -> Any:
-        return _pack(item, f"{name}.{key}" if name else str(key), tensors, storages)
+def _pack(
+    value: Any, name: str, tensors: dict[str, Tensor], storages: set[int], depth: int = 0
+) -> Any:
+    """`depth` counts the levels of the JSON, which its parser has to descend too."""
+    if depth > STATE_NESTING:
+        raise TypeError(
+            f"can't save {name:.60}...: it is nested too deeply or holds itself, and fastrl's "
+            f"limit is {STATE_NESTING} levels"
+        )
+
+    def inner(pairs: Iterable[tuple[object, Any]], levels: int) -> list[Any]:
+        items = []
+        for key, item in pairs:  # a comprehension would be one more call for each level
+            path = f"{name}.{key}" if name else str(key)
+            items.append(_pack(item, path, tensors, storages, depth + levels))
+        return items
 
     if isinstance(value, Tensor):
         tensor = value.detach().cpu().contiguous()
@@ -131,14 +145,15 @@ def _pack(value: Any, name: str, tensors: dict[str, Tensor], storages: set[int])
         kind = "$array" if isinstance(value, np.ndarray) else "$scalar"
         return {kind: _pack(torch.from_numpy(array), name, tensors, storages)}
     if isinstance(value, deque):
-        return {"$deque": _pack(list(value), name, tensors, storages), "most": value.maxlen}
+        return {"$deque": inner(enumerate(value), 2), "most": value.maxlen}
     if isinstance(value, Mapping):
         if all(isinstance(key, str) and not key.startswith("$") for key in value):
-            return {key: inner(key, item) for key, item in value.items()}
-        return {"$items": [[inner(key, key), inner(key, item)] for key, item in value.items()]}
-    if isinstance(value, list | tuple):
-        items = [inner(*pair) for pair in enumerate(value)]
-        return items if isinstance(value, list) else {"$tuple": items}
+            return dict(zip(value, inner(value.items(), 1), strict=True))
+        return {"$items": [inner([(key, key), (key, item)], 3) for key, item in value.items()]}
+    if isinstance(value, list):
+        return inner(enumerate(value), 1)
+    if isinstance(value, tuple):
+        return {"$tuple": inner(enumerate(value), 2)}
     if isinstance(value, float) and not math.isfinite(value):
         return {"$float": str(value)}
     if value is None or isinstance(value, bool | int | float | str):

@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastrl.nets.budget import spend
+from fastrl.nets.budget import spend_on_layers
 from fastrl.spaces.leaves import image_shape
 from fastrl.spaces.observations import ObservationLayout
 
 ACTIVATIONS: dict[str, type[nn.Module]] = {"tanh": nn.Tanh, "relu": nn.ReLU, "elu": nn.ELU}
 _HIDDEN_GAIN = math.sqrt(2)
+_QR_BYTES = 24  # for each weight: the matrix, a working copy and Q, in float64
 
 
 def body(
@@ -26,14 +27,16 @@ def body(
         width = images.outputs
     elif len(layout.feature_shape) > 1:
         layers.append(nn.Flatten())
+    spend_on_layers(width, hidden, scratch_bytes=_QR_BYTES)
     for size in hidden:
-        layers += [linear(width, size, _HIDDEN_GAIN, random), ACTIVATIONS[activation]()]
+        layer = nn.Linear(width, size, dtype=torch.float32)
+        layers += [_orthogonal(layer, _HIDDEN_GAIN, random), ACTIVATIONS[activation]()]
         width = size
     return layers, width
 
 
 def linear(inputs: int, outputs: int, gain: float, random: np.random.Generator) -> nn.Module:
-    spend(inputs * outputs)
+    spend_on_layers(inputs, (), outputs, _QR_BYTES)
     return _orthogonal(nn.Linear(inputs, outputs, dtype=torch.float32), gain, random)
 
 

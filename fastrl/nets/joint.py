@@ -1,13 +1,12 @@
 """The default networks of algorithms that learn from a replay buffer."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from fastrl.nets.budget import spend
+from fastrl.nets.budget import spend_on_layers
 from fastrl.nets.defaults import ACTIVATIONS, ImageFeatures
 from fastrl.spaces.observations import ObservationLayout
 
@@ -28,7 +27,7 @@ class Joint(nn.Module):
         self.features = ImageFeatures(layout, random) if layout.has_images else nn.Flatten()
         width = others + getattr(self.features, "outputs", layout.features)
         self.layers = nn.Sequential()
-        spend(sum(a * b for a, b in pairwise((width, *hidden, outputs))))
+        spend_on_layers(width, hidden, outputs)
         for size in hidden:
             self.layers.append(nn.Linear(width, size, dtype=torch.float32))
             self.layers.append(ACTIVATIONS[activation]())

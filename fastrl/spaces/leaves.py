@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fastrl._arguments import real_array
 from fastrl._extension import core
+from fastrl.spaces.nesting import require_shallow_space
 
 Kind: TypeAlias = Literal["continuous", "image", "one_hot", "binary"]
 
@@ -41,6 +42,7 @@ class Leaf:
         elif isinstance(space, spaces.MultiBinary):
             self.kind, self.bounds = "binary", (np.zeros(1), np.ones(1))
         else:
+            require_shallow_space(space, f"the {name} space")  # or it couldn't be shown
             raise ValueError(f"unsupported space for {name}{self.label}: {space!r}")
         self.shape: tuple[int, ...] = tuple(map(int, space.shape or ()))
         self.size = math.prod(self.shape)

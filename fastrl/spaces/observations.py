@@ -8,12 +8,14 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from fastrl.spaces.leaves import Leaf, as_array
+from fastrl.spaces.nesting import require_shallow_space
 
 
 class ObservationLayout:
     """Dict keys are taken in sorted order, so the order they were given in changes nothing."""
 
     def __init__(self, space: Space[Any]) -> None:
+        require_shallow_space(space, "the observation space")
         self.space = space
         self.leaves = tuple(_leaves(space, ()))
         if not self.leaves:

@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from gymnasium import Space, spaces
 
+from fastrl.spaces.nesting import require_shallow_space
+
 
 def space_to_state(space: Space[Any]) -> dict[str, Any]:
     if isinstance(space, spaces.Dict):
@@ -61,6 +63,8 @@ def _in_native_order(space: Space[Any]) -> Space[Any]:
 
 def interchangeable(a: Space[Any], b: Space[Any], *, bounds: bool) -> bool:
     """Equal but for the order of bytes or of keys and, without `bounds`, a float Box's bounds."""
+    require_shallow_space(a)
+    require_shallow_space(b)
     a, b = _in_native_order(a), _in_native_order(b)
     if isinstance(a, spaces.Dict) and isinstance(b, spaces.Dict):
         return set(a) == set(b) and all(interchangeable(a[k], b[k], bounds=bounds) for k in a)

@@ -1,0 +1,58 @@
+"""Refusing an agent that is too large, before anything is allocated for it."""
+
+from typing import TYPE_CHECKING, Any
+
+from gymnasium import Space
+
+from fastrl import _limits as limits
+from fastrl._machine import require_memory
+from fastrl.agent.config import Config
+from fastrl.agent.replay_config import ReplayConfig
+from fastrl.agent.shared_options import EnvOptions
+from fastrl.spaces.leaves import Leaf
+from fastrl.spaces.observations import ObservationLayout
+
+if TYPE_CHECKING:
+    from fastrl.agent.base import Agent
+
+_SHUFFLED_AT_ONCE = {"ppo": "epochs", "trpo": "critic_epochs"}
+_NUMBER_BYTES, _INDEX_BYTES = 4, 8
+_OUTCOME_BYTES = 20  # of a transition's reward, flags, log-probability and discounted return
+
+
+def check_rollout(config: Config) -> None:
+    if isinstance(config, EnvOptions):
+        size = config.n_envs * config.rollout_steps
+        limits.require_within(limits.ROLLOUT_TRANSITIONS, size, "n_envs × rollout_steps")
+
+
+def check_spaces(observation_space: Space[Any], action_space: Space[Any]) -> None:
+    """Buffers and datasets take larger spaces, since they make nothing one-hot."""
+    counting = "with one number for each discrete choice"
+    size = ObservationLayout(observation_space).features
+    limits.require_within(limits.OBSERVATION_FEATURES, size, f"an observation's size, {counting},")
+    size = Leaf(action_space, "action").features
+    limits.require_within(limits.ACTION_FEATURES, size, f"an action's size, {counting},")
+
+
+def check_memory(agent: "Agent[Any, Any]") -> None:
+    """Counts only what an iteration is sure to fill, so that nothing that could run is refused."""
+    config, layout = agent.config, agent._model.observations
+    action = Leaf(agent.action_space, "action")
+    if isinstance(config, EnvOptions) and agent._link.collector is None:  # or it has its rollout
+        rows = config.n_envs * config.rollout_steps
+        obs_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in layout.leaves)
+        row_bytes = 2 * obs_bytes + _NUMBER_BYTES * action.size + _OUTCOME_BYTES
+        row_bytes += sum(action.choices)  # the mask
+        require_memory(rows * row_bytes, f"a rollout of n_envs × rollout_steps = {rows:,} rows")
+        name = _SHUFFLED_AT_ONCE.get(agent._name)
+        if name and not getattr(config, "recompute_advantage", False):
+            size = getattr(config, name) * rows * _INDEX_BYTES
+            require_memory(size, f"shuffling {rows:,} rows for {name}")
+    if isinstance(config, ReplayConfig) and agent.device.type == "cpu":
+        numbers = 2 * layout.features + action.size
+        # The native engine passes a few rows at a time through the layers.
+        if agent.engine == "torch" and not agent._model.given:
+            numbers += sum(config.hidden)
+        rows = config.batch_size
+        require_memory(rows * numbers * _NUMBER_BYTES, f"an update with batch_size={rows:,}")
