@@ -5,6 +5,7 @@ from typing import Any
 
 OBSERVATION_FEATURES = 2**27
 ACTION_FEATURES = 2**24
+AXES = 14  # the core takes arrays of 16, and a rollout adds two
 LAYER_SIZE = 2**18
 LAYERS = 2**12
 LAYER_WEIGHTS = 2**30
@@ -33,4 +34,8 @@ def require_shallow(
         level = [child for node in parents.values() for child in children(node)]
         if not level:
             return
-    raise ValueError(f"{name} is nested too deeply: fastrl's limit is {limit} levels")
+    raise too_deep(limit, name)
+
+
+def too_deep(limit: int, name: str) -> ValueError:
+    return ValueError(f"{name} is nested too deeply: fastrl's limit is {limit} levels")

@@ -70,6 +70,22 @@ def test_a_space_past_a_limit_is_refused(name, huge):
         tiny(name, (TWO, huge))
 
 
+@pytest.mark.parametrize("name", ["ppo", "sac"])
+def test_a_space_has_at_most_14_axes(name):
+    assert tiny(name, lambda: Guess(box(*[1] * 14), box(*[1] * 14))).learn(1).steps == 32
+    with pytest.raises(ValueError, match="number of axes is 15, and fastrl's limit is 14"):
+        tiny(name, (box(2), box(*[1] * 15)))
+
+
+def test_a_sample_that_cannot_fit_in_memory_is_refused():
+    ring, replay = fastrl.RingBuffer(4), fastrl.ReplayBuffer(4, TWO, TWO)
+    ring.add(x=0)
+    replay.add(0, 0, 0, 0, False, False)
+    for buffer in (ring, replay):
+        with pytest.raises(MemoryError, match=r"batch_size=1,000,000,000,000,000 needs.* limit"):
+            buffer.sample(10**15)
+
+
 def test_a_buffer_holds_choices_that_no_network_could():
     replay = fastrl.ReplayBuffer(4, spaces.Discrete(10**10), spaces.Discrete(10**10))
     replay.add(10**10 - 1, 10**9, 0, 0, False, False)
@@ -119,6 +135,13 @@ def test_env_kwargs_round_trip_up_to_their_limit(wrap):
             fastrl.PPOConfig(env_kwargs={"a": nested(depth, 1, wrap)})
 
 
+def test_text_that_is_too_deep_to_parse_names_the_limit(run):
+    table = "{a=" * 3000 + "1" + "}" * 3000
+    with pytest.raises(ValueError, match="nested too deeply: fastrl's limit is 64 levels"):
+        fastrl.PPOConfig.from_toml(f"env_kwargs={table}")
+    assert "limit is 64 levels" in run(f"train ppo CartPole-v1 --env-kwargs a={table}")[2]
+
+
 def test_env_kwargs_that_hold_themselves_are_passed_on_and_not_stored():
     graph = {}
     graph["next"] = graph
@@ -153,6 +176,7 @@ def test_a_rollout_past_the_limit_is_refused_before_any_environment_is_made():
         ("sac", {"hidden": (8192,) * 9}, "making layers"),
         ("a2c", {"rollout_steps": 10**8}, "n_envs × rollout_steps = 200,000,000 rows"),
         ("td3", {"rollout_steps": 10**8}, "n_envs × rollout_steps = 200,000,000 rows"),
+        ("ppo", {"env": "FrozenLake8x8-v1", "rollout_steps": 3 * 10**6}, "6,000,000 rows"),
         ("ppo", {"rollout_steps": 2048, "epochs": 10**6}, "4,096 rows for epochs"),
         ("bc", {"batch_size": 10**7, "hidden": (256,), "engine": "torch"}, "batch_size=10,000,000"),
     ],

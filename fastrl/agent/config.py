@@ -10,7 +10,7 @@ import numpy as np
 import tomli_w
 
 from fastrl._arguments import suggestion
-from fastrl._limits import KEYWORD_NESTING
+from fastrl._limits import KEYWORD_NESTING, too_deep
 from fastrl.agent.options import Kind
 
 # TOML has no null. An option that may be None is written "none"; within env_kwargs, where that
@@ -43,7 +43,10 @@ class Config:
     @classmethod
     def from_toml(cls, text: str, **options: Any) -> Self:
         """`options` override the text's, and options in neither keep their defaults."""
-        return cls._from_plain(tomllib.loads(text.removeprefix("\ufeff")), options)
+        try:
+            return cls._from_plain(tomllib.loads(text.removeprefix("\ufeff")), options)
+        except RecursionError:
+            raise too_deep(KEYWORD_NESTING, "an option") from None
 
     def _to_plain(self) -> dict[str, Any]:
         plain: dict[str, Any] = {}

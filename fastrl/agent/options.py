@@ -3,6 +3,7 @@
 import json
 import math
 import tomllib
+from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
@@ -10,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from fastrl._arguments import integer, names, number
-from fastrl._limits import KEYWORD_NESTING, require_shallow
+from fastrl._limits import KEYWORD_NESTING, require_shallow, too_deep
 
 T = TypeVar("T")
 
@@ -109,9 +110,13 @@ def _items(value: Any) -> Iterable[Any]:
 
 def _parse_keywords(text: str) -> Any:
     """Also `a=1,b="x"`, which is the inside of a TOML table."""
-    return (
-        json.loads(text) if text.lstrip().startswith("{") else tomllib.loads(f"x={{{text}}}")["x"]
-    )
+    try:
+        if text.lstrip().startswith("{"):
+            return json.loads(text)
+        return tomllib.loads(f"x={{{text}}}")["x"]
+    except RecursionError:
+        # Argparse would answer a ValueError by showing the whole text as a misspelling.
+        raise ArgumentTypeError(too_deep(KEYWORD_NESTING, "it")) from None
 
 
 FLAG = Kind(_check_flag, _parse_flag, "true|false")

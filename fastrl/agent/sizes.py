@@ -7,6 +7,7 @@ from gymnasium import Space
 from fastrl import _limits as limits
 from fastrl._machine import require_memory
 from fastrl.agent.config import Config
+from fastrl.agent.on_policy_config import OnPolicyConfig
 from fastrl.agent.replay_config import ReplayConfig
 from fastrl.agent.shared_options import EnvOptions
 from fastrl.spaces.leaves import Leaf
@@ -28,28 +29,31 @@ def check_rollout(config: Config) -> None:
 
 def check_spaces(observation_space: Space[Any], action_space: Space[Any]) -> None:
     """Buffers and datasets take larger spaces, since they make nothing one-hot."""
-    counting = "with one number for each discrete choice"
-    size = ObservationLayout(observation_space).features
-    limits.require_within(limits.OBSERVATION_FEATURES, size, f"an observation's size, {counting},")
-    size = Leaf(action_space, "action").features
-    limits.require_within(limits.ACTION_FEATURES, size, f"an action's size, {counting},")
+    layout, action = ObservationLayout(observation_space), Leaf(action_space, "action")
+    size = "size, with one number for each discrete choice,"
+    limits.require_within(limits.OBSERVATION_FEATURES, layout.features, f"an observation's {size}")
+    limits.require_within(limits.ACTION_FEATURES, action.features, f"an action's {size}")
+    axes = max(len(leaf.shape) for leaf in (*layout.leaves, action))
+    limits.require_within(limits.AXES, axes, "a space's number of axes")
 
 
 def check_memory(agent: "Agent[Any, Any]") -> None:
     """Counts only what an iteration is sure to fill, so that nothing that could run is refused."""
     config, layout = agent.config, agent._model.observations
-    action = Leaf(agent.action_space, "action")
+    action, on_cpu = Leaf(agent.action_space, "action"), agent.device.type == "cpu"
     if isinstance(config, EnvOptions) and agent._link.collector is None:  # or it has its rollout
         rows = config.n_envs * config.rollout_steps
         obs_bytes = sum(leaf.size * leaf.dtype.itemsize for leaf in layout.leaves)
         row_bytes = 2 * obs_bytes + _NUMBER_BYTES * action.size + _OUTCOME_BYTES
         row_bytes += sum(action.choices)  # the mask
+        if isinstance(config, OnPolicyConfig) and on_cpu and not layout.has_images:
+            row_bytes += _NUMBER_BYTES * layout.features  # as the networks see it
         require_memory(rows * row_bytes, f"a rollout of n_envs × rollout_steps = {rows:,} rows")
         name = _SHUFFLED_AT_ONCE.get(agent._name)
         if name and not getattr(config, "recompute_advantage", False):
             size = getattr(config, name) * rows * _INDEX_BYTES
             require_memory(size, f"shuffling {rows:,} rows for {name}")
-    if isinstance(config, ReplayConfig) and agent.device.type == "cpu":
+    if isinstance(config, ReplayConfig) and on_cpu:
         numbers = 2 * layout.features + action.size
         # The native engine passes a few rows at a time through the layers.
         if agent.engine == "torch" and not agent._model.given:

@@ -14,11 +14,12 @@ from torch import Tensor
 
 from fastrl._arguments import integer, number
 from fastrl._extension import core
+from fastrl._machine import require_memory
 from fastrl.buffers.indexing import positions, sampler_seed
 from fastrl.buffers.on_device import MOST_COLUMNS, DeviceReplay
 from fastrl.buffers.placement import place
 from fastrl.buffers.steps import Part, on_device, on_host
-from fastrl.buffers.storage import allocate, fill, require_room
+from fastrl.buffers.storage import LARGE_SAMPLE, allocate, fill, require_room
 from fastrl.files.state_file import PathLike, read_state, reading, write_state
 from fastrl.spaces.leaves import FLAG, SCALAR, Leaf, as_array
 from fastrl.spaces.observations import ObservationLayout
@@ -194,6 +195,9 @@ class ReplayBuffer:
         """
         batch_size = integer("batch_size", batch_size, 0)
         priority_beta = number("priority_beta", priority_beta, 0, 1e30)
+        if batch_size > LARGE_SAMPLE and not isinstance(self._core, DeviceReplay):
+            size = batch_size * self._rows.shape[1]
+            require_memory(size, f"a sample of batch_size={batch_size:,}")
         with self._lock:
             return self._batch(*self._core.sample(batch_size, priority_beta))
 

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from fastrl._arguments import integer
 from fastrl._extension import core
+from fastrl._machine import require_memory
 from fastrl.buffers.fields import Field, as_bytes, as_tensor, declared, inferred
 from fastrl.buffers.indexing import positions, sampler_seed
 from fastrl.buffers.on_device import DeviceRing, allocate_on
 from fastrl.buffers.placement import place
-from fastrl.buffers.storage import allocate, fill, padded, require_room
+from fastrl.buffers.storage import LARGE_SAMPLE, allocate, fill, padded, require_room
 from fastrl.files.state_file import PathLike, read_state, reading, write_state
 
 _CPU = torch.device("cpu")
@@ -121,6 +122,9 @@ class RingBuffer:
         with self._lock:
             if self._core is None:
                 raise ValueError("can't sample from an empty buffer")
+            if batch_size > LARGE_SAMPLE and not self._on_device:
+                row_bytes = sum(field.bytes for field in self._fields.values())
+                require_memory(batch_size * row_bytes, f"a sample of batch_size={batch_size:,}")
             tables = self._core.sample(batch_size)
         return tables if self._device == _CPU else self._moved(tables)
 
@@ -141,14 +145,17 @@ class RingBuffer:
     def save(self, path: PathLike) -> None:
         """Writes the rows and the sampler's state. An earlier file is replaced in one step."""
         with self._lock:
-            added, sampler = self._core.state() if self._core else (0, self._seed)
-            fields = [
-                [name, list(field.shape), str(field.dtype).removeprefix("torch.")]
-                for name, field in self._fields.items()
-            ]
-            rows = self._rows[: self._size()] if self._core else None
-            state = {"capacity": self._capacity, "fields": fields, "added": added, "rows": rows}
-            write_state(path, "ring buffer", {**state, "sampler": sampler})
+            write_state(path, "ring buffer", self._state())
+
+    def _state(self) -> dict[str, Any]:
+        added, sampler = self._core.state() if self._core else (0, self._seed)
+        fields = [
+            [name, list(field.shape), str(field.dtype).removeprefix("torch.")]
+            for name, field in self._fields.items()
+        ]
+        rows = self._rows[: self._size()] if self._core else None
+        state = {"capacity": self._capacity, "fields": fields, "added": added, "rows": rows}
+        return {**state, "sampler": sampler}
 
     @classmethod
     def load(
@@ -157,12 +164,20 @@ class RingBuffer:
         place(device, mmap_dir)  # so that a mistake in these isn't blamed on the file
         state = read_state(path, "ring buffer", mapped=True)
         with reading(path):
-            ring = cls(state["capacity"], mmap_dir=mmap_dir, device=device)
-            ring._seed = integer("sampler", state["sampler"], 0, 2**64 - 1)
-            if state["fields"]:
-                fields = {
-                    name: (shape, vars(torch)[dtype]) for name, shape, dtype in state["fields"]
-                }
-                ring._allocate(declared(fields)).restore(state["added"])
-                fill(ring._rows[: ring._size()], state["rows"])
+            return cls._from_state(state, mmap_dir, device)
+
+    @classmethod
+    def _from_state(
+        cls, state: Mapping[str, Any], mmap_dir: PathLike | None, device: torch.device | str
+    ) -> Self:
+        ring = cls(state["capacity"], mmap_dir=mmap_dir, device=device)
+        ring._seed = integer("sampler", state["sampler"], 0, 2**64 - 1)
+        if state["fields"]:
+            fields = {name: (shape, vars(torch)[dtype]) for name, shape, dtype in state["fields"]}
+            ring._allocate(declared(fields)).restore(state["added"])
+            fill(ring._rows[: ring._size()], state["rows"])
         return ring
+
+    def __deepcopy__(self, _: Any) -> Self:
+        with self._lock:
+            return self._from_state(self._state(), self._mmap_dir, self._device)

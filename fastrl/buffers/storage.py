@@ -14,6 +14,7 @@ from torch import Tensor
 from fastrl._machine import available_memory
 from fastrl.files.state_file import PathLike
 
+LARGE_SAMPLE = 2**14  # rows; beside a smaller sample, a look at the free memory would be slow
 _CACHE_LINE = 64
 
 

@@ -81,3 +81,13 @@ def test_a_compiled_environment_is_copied_with_its_class_and_its_episodes():
     assert type(clone) is Mine
     assert ours[0].tolist() == theirs[0].tolist()
     assert theirs[3].all()
+
+
+def test_a_ring_buffer_is_copied_with_its_rows_and_its_sampler():
+    ring = fastrl.RingBuffer(8, seed=0)
+    ring.extend(x=torch.arange(5))
+    ring.sample(3)
+    clone = copy.deepcopy(ring)
+    assert torch.equal(clone.sample(20)["x"], ring.sample(20)["x"])
+    clone.add(x=9)
+    assert (ring[-1]["x"], clone[-1]["x"]) == (4, 9)
