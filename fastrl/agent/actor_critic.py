@@ -111,6 +111,7 @@ class ActorCritic(OnlineAgent[ConfigT, StatsT]):
         return self._model.critic
 
     def act(self, obs: Any, *, deterministic: bool = True, action_mask: Any = None) -> Any:
+        self._warn_of_wrappers("act")
         random = None if deterministic else self._streams.acting
         return act_on(self._engines.current(), self._model, obs, action_mask, random).env_action
 

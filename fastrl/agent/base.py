@@ -15,15 +15,18 @@ from fastrl._machine import fit_threads_to_cores
 from fastrl.agent import checkpoints, sizes
 from fastrl.agent.copying import deep_copy
 from fastrl.agent.env_link import Link
+from fastrl.agent.keeping import Unreported
 from fastrl.agent.optimizers import Optimizers
 from fastrl.agent.options import FLAG, choice
+from fastrl.agent.plan import Plan
 from fastrl.agent.ranks import Ranks
 from fastrl.agent.shared_options import NetworkOptions
 from fastrl.agent.stats import Stats
 from fastrl.agent.streams import Streams
-from fastrl.agent.training import Plan, Training
+from fastrl.agent.training import Training
 from fastrl.engine.choice import ENGINES, EngineChoice
 from fastrl.envs.sources import EnvSource
+from fastrl.envs.statistics import Statistics
 from fastrl.files.state_file import PathLike
 from fastrl.nets.normalizer import ObservationNormalizer
 from fastrl.runs.export import export
@@ -89,9 +92,10 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
             self._seed = self._ranks.broadcast(self._seed)
         self._streams = Streams(self._seed, self._ranks.rank if self._ranks else 0)
         self._steps = self._iteration = 0
+        self._unreported: Unreported | None = None
         self._init_from = None if init_from is None else str(init_from)
-        # The checkpoints that it read or wrote: it may go on in a run folder that holds one.
-        self._own_files: set[tuple[int, ...] | None] = set()
+        # The checkpoints that it read or wrote, with their steps. It may go on in their folders.
+        self._own_files: dict[tuple[int, ...] | None, int] = {}
 
         start = None if init_from is None else checkpoints.Start(self, init_from, options, networks)
         self._link = (
@@ -178,6 +182,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
         save_every: int | None = None,
         best_by: str = "return",
         tensorboard: bool = False,
+        eval_max_episode_steps: int | None = None,
     ) -> Self:
         """Learns for `steps` more, online rounded up to whole iterations, and returns the agent.
 
@@ -190,12 +195,14 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
             save_every: steps between checkpoints; None saves about once a minute.
             best_by: "return" or one of `info_keys`; with a "-" in front, lower is better.
             tensorboard: also writes the metrics for TensorBoard, into `out`.
+            eval_max_episode_steps: where an evaluation's episodes are cut. None is the
+                environment's time limit. Without one it is 10,000 steps, or twice the longest
+                episode of training, and the first cut ends that evaluation.
         """
         whole = isinstance(steps, float) and steps % 1 == 0  # such as 1e6
         last = self._steps + integer("steps", int(steps) if whole else steps, 0)
-        plan = Plan(
-            last, out, eval_env, eval_every, eval_episodes, save_every, best_by, tensorboard
-        )
+        evaluation = eval_env, eval_every, eval_episodes, eval_max_episode_steps
+        plan = Plan(last, out, *evaluation, save_every, best_by, tensorboard)
         sizes.check_memory(self)
         Training(self, plan, callback, progress).run()
         return self
@@ -217,6 +224,7 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
 
         It takes a batch of raw observations, and with `action_mask` a batch of masks too.
         """
+        self._warn_of_wrappers("the export")
         export(self._model.observations, self._acting_module(), path, self._mask_size(action_mask))
 
     def close(self) -> None:
@@ -233,6 +241,13 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
     @property
     def _inferred_actions(self) -> bool:
         return bool(self._link.inferred_actions)
+
+    def _statistics(self) -> Statistics | None:
+        """What its environments' wrappers gathered; None where it has learned nothing yet."""
+        return self._link.statistics() or ([] if self._steps else None)
+
+    def _warn_of_wrappers(self, what: str) -> None:
+        """Says once that `what` can't carry those."""
 
     def _mask_size(self, wanted: bool) -> int:
         actions = getattr(self._model.actions, "layout", self._model.actions)

@@ -1,5 +1,6 @@
 """An agent into a checkpoint, and out of one again: to go on, or to start a new run."""
 
+import copy
 import dataclasses
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -40,10 +41,23 @@ def identity(file: Path) -> tuple[int, ...] | None:
 
 
 def save(agent: "Agent[Any, Any]", path: PathLike, experience: bool = True) -> None:
-    if agent._ranks and not agent._ranks.leads:
-        return
+    if not agent._ranks or agent._ranks.leads:
+        write(agent, path, state_of(agent, experience))
+
+
+def write(agent: "Agent[Any, Any]", path: PathLike, state: Mapping[str, Any]) -> None:
+    before = identity(Path(path))
+    try:
+        write_state(path, "checkpoint", state)
+    finally:  # an interruption may come after the file has been replaced
+        if identity(Path(path)) != before:
+            agent._own_files[identity(Path(path))] = state["steps"]
+
+
+def state_of(agent: "Agent[Any, Any]", experience: bool = True) -> dict[str, Any]:
+    """All that a checkpoint holds. Its tensors are the agent's own, not copies."""
     builtin = type(agent).__module__.startswith("fastrl.")
-    state = {
+    return {
         "algorithm": agent._name,
         "subclass": None if builtin else type(agent).__qualname__,
         "config": agent.config._to_plain(),
@@ -62,8 +76,13 @@ def save(agent: "Agent[Any, Any]", path: PathLike, experience: bool = True) -> N
         "learned": agent._learned(),
         "experience": agent._experience() if experience else {},
     }
-    write_state(path, "checkpoint", state)
-    agent._own_files.add(identity(Path(path)))
+
+
+def return_to(agent: "Agent[Any, Any]", state: dict[str, Any]) -> None:
+    """Takes the agent back to a copy of its own earlier state, which it then keeps."""
+    _load_weights(agent, Saved("the snapshot", state, None))
+    agent._link.return_to(state["source"])
+    _restore(agent, state, reseeded=False)
 
 
 def read(path: PathLike, best: bool, keywords: Mapping[str, Any]) -> Saved:
@@ -75,7 +94,11 @@ def read(path: PathLike, best: bool, keywords: Mapping[str, Any]) -> Saved:
         raise FileNotFoundError(
             f"{path} is no run folder with a best checkpoint: none is written without evaluation"
         )
-    return Saved(path, read_state(file, "checkpoint"), identity(file))
+    # A replay buffer may be larger than memory, so its rows stay mapped until it copies them.
+    state = read_state(file, "checkpoint", mapped=True)
+    with reading(path):
+        replay = state["experience"].get("replay")
+    return Saved(path, copy.deepcopy(state, {id(replay): replay}), identity(file))
 
 
 def rebuild(kind: Any, saved: Saved, env: Any, keywords: dict[str, Any]) -> Any:
@@ -109,7 +132,7 @@ def rebuild(kind: Any, saved: Saved, env: Any, keywords: dict[str, Any]) -> Any:
     agent._optimizers.check_fit(kinds)
     with reading(path):
         _restore(agent, state, reseeded)
-    agent._own_files.add(saved.identity)
+    agent._own_files[saved.identity] = agent.steps
     return agent
 
 
@@ -137,6 +160,8 @@ def _restore(agent: "Agent[Any, Any]", state: Mapping[str, Any], reseeded: bool)
     agent._optimizers.restore(state["optimizers"], keep_rates=not changed.isdisjoint(_RATES))
     agent._restore_learned(state["learned"])
     agent._restore_experience(state["experience"])
+    if unreported := state.get("unreported"):
+        agent._unreported = agent._stats_type(**unreported[0]), bool(unreported[1])
     if not reseeded:
         agent._streams.restore(state["streams"])
     if agent._ranks:
@@ -231,3 +256,4 @@ def starting(start: Start | None) -> Iterator[None]:
     _load_weights(agent, start.saved)
     with reading(path):
         agent._restore_learned(state["learned"])
+    agent._link.inherit(link)

@@ -5,9 +5,10 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from gymnasium.utils import EzPickle
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv
 
 from fastrl.agent.env_link import EnvLink
+from fastrl.envs.layers import bases
 
 if TYPE_CHECKING:
     from fastrl.agent.base import Agent
@@ -25,7 +26,7 @@ def deep_copy(agent: AgentT, memo: dict[int, Any]) -> AgentT:
 
 def _copy_link(link: EnvLink, memo: dict[int, Any]) -> EnvLink:
     """Environments that can't be copied are made anew, and put back as a checkpoint's would be."""
-    cores = [core for env in link.envs.parts for core in _cores(env)] if link.envs else []
+    cores = [core for env in link.envs.parts for core in bases(env)] if link.envs else []
     # Even a failed attempt to copy processes closes their pipes.
     in_processes = not cores or isinstance(cores[0], AsyncVectorEnv)
     # The copy of a MuJoCo, Box2D or Atari environment is a new one, from the same arguments.
@@ -36,13 +37,8 @@ def _copy_link(link: EnvLink, memo: dict[int, Any]) -> EnvLink:
             memo.update(attempt)
             return copied
     copied = copy.copy(link)
+    copied.gathered = link.statistics()
     copied.envs, copied.collector, copied.pending = None, None, copy.deepcopy(link.position())
     if forgetful and link.maker is None:
         copied.envs = copy.deepcopy(link.envs, memo)
     return copied
-
-
-def _cores(env: Any) -> list[Any]:
-    """The environments within the wrappers, and within a SyncVectorEnv."""
-    core = env.unwrapped
-    return [each.unwrapped for each in core.envs] if isinstance(core, SyncVectorEnv) else [core]

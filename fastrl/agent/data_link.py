@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self
 
 from gymnasium import spaces
@@ -48,6 +49,11 @@ class DataLink(Link):
         if self.data is None:
             if self.origin is None:
                 raise ValueError("this agent has no dataset: use fastrl.load(path, env=dataset)")
+            if not Path(self.origin["source"]).exists():
+                raise FileNotFoundError(
+                    f"the dataset {self.origin['source']} doesn't exist; say where it is now, with "
+                    "`fastrl resume DIR --env FILE` or fastrl.load(path, env=dataset)"
+                )
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # as they were given when it was first read
                 data = load_dataset(

@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, Self
 
 from gymnasium import Env, Space
@@ -11,6 +12,7 @@ from gymnasium.vector import VectorEnv
 from fastrl.agent.shared_options import EnvOptions
 from fastrl.envs.env_state import NotRestorableError
 from fastrl.envs.sources import Environments, Spaces, open_environments, require_spaces, runs_code
+from fastrl.envs.statistics import Statistics
 from fastrl.files.state_file import storable
 from fastrl.spaces.stored import space_from_state, space_to_state
 
@@ -19,6 +21,7 @@ class Link:
     """To what an agent learns from. `name` is what that was called, if anything."""
 
     inferred_actions = False
+    longest_episode = 0  # of those that learning has seen end
 
     def __init__(self, spaces: Spaces, name: str | None) -> None:
         self.spaces, self.name = spaces, name
@@ -39,15 +42,34 @@ class Link:
     def require_like(self, saved: Any) -> None:
         require_spaces(self.spaces, saved.spaces)
 
+    def statistics(self) -> Statistics:
+        """What the environments' wrappers have gathered, such as NormalizeObservation."""
+        return []
+
+    def inherit(self, earlier: Any) -> None:
+        """Takes over what an earlier link has learned of its source."""
+
+    def leave(self) -> None:
+        """Call before the user's code may run between two iterations."""
+
+    def cut_short(self, in_a_run: bool) -> None:
+        """Call when an iteration has failed half way. A run that goes on from there says so."""
+
+    def return_to(self, state: Mapping[str, Any]) -> None:
+        """Goes back to an earlier `state` of its own."""
+
     def close(self) -> None:
         """Only what fastrl made."""
 
 
 class EnvLink(Link):
-    """Attributes:
-    maker: the id or the factory that makes more such environments, if there is one.
-    collector: a Collector, or a Pool of workers, once there has been a rollout.
-    pending: where the environments stood when they were saved, or why that isn't known.
+    """The link to live environments, or to the means of making them.
+
+    Attributes:
+        maker: the id or the factory that makes more such environments, if there is one.
+        collector: a Collector, or a Pool of workers, once there has been a rollout.
+        pending: where the environments stood when they were saved, or why that isn't known.
+        gathered: the wrappers' statistics, as they were last read.
     """
 
     def __init__(self, spaces: Spaces, name: str | None) -> None:
@@ -57,6 +79,7 @@ class EnvLink(Link):
         self.envs: Environments | None = None
         self.collector: Any = None
         self.pending: Mapping[str, Any] | str | None = None
+        self.gathered: Statistics = []
 
     @classmethod
     def open(cls, source: Any, config: EnvOptions, saved: "EnvLink | None" = None) -> "EnvLink":
@@ -84,6 +107,8 @@ class EnvLink(Link):
             link.maker = None if isinstance(source, Env | VectorEnv) else source
             if saved and (same or name is None or saved.name is None):
                 link.pending = saved.pending
+        if saved:
+            link.inherit(saved)
         try:
             link._check(config)
         except ValueError:
@@ -127,24 +152,56 @@ class EnvLink(Link):
 
     def collecting(self, make: Callable[[], Any], steps: int) -> Any:
         """The collector, with the environments put back where they were saved."""
-        if self.collector is None or not getattr(self.collector, "alive", True):
+        made = not self._collects
+        if made:
             self.collector = make()
-        if self.pending is not None:
-            try:
-                if isinstance(self.pending, str):
-                    raise NotRestorableError(self.pending)
-                self.collector.restore(self.pending, steps)
-            except NotRestorableError as reason:
-                self.collector.restart()
-                warnings.warn(
-                    f"new episodes begin, so this run will differ from an unbroken one: {reason}",
-                    stacklevel=2,
-                )
-            self.pending = None
+        self._notice_meddling()
+        if made or self.pending is not None:
+            self._put_back(steps, made)
+            self.pending, self.gathered = None, self.collector.statistics()
         return self.collector
+
+    @property
+    def _collects(self) -> bool:
+        return self.collector is not None and self.collector.alive
+
+    def _notice_meddling(self) -> None:
+        if self.pending is None and self._collects:
+            self.pending = self.collector.meddled()
+
+    def _put_back(self, steps: int, made: bool) -> None:
+        reason = self.pending
+        if isinstance(self.pending, Mapping):
+            try:
+                if doubt := self.collector.restore(self.pending, steps):
+                    warnings.warn(
+                        f"this run may differ from an unbroken one: {doubt}", stacklevel=3
+                    )
+                return
+            except NotRestorableError as error:
+                reason, made = str(error), True
+        self.collector.restart()
+        if made:
+            self.collector.give_statistics(self.gathered)
+        if reason is not None:
+            warnings.warn(
+                f"new episodes begin, so this run will differ from an unbroken one: {reason}",
+                stacklevel=3,
+            )
+
+    def leave(self) -> None:
+        if self._collects:
+            self.collector.leave()
+
+    def cut_short(self, in_a_run: bool) -> None:
+        if self.collector is not None:
+            self.collector.restart()
+        if in_a_run and self.pending is None:
+            self.pending = "the last iteration was cut short"
 
     def position(self) -> Mapping[str, Any] | str | None:
         """What `pending` would need to be."""
+        self._notice_meddling()
         if self.pending is not None or self.collector is None:
             return self.pending
         try:
@@ -154,9 +211,23 @@ class EnvLink(Link):
             return str(reason)
         return state
 
+    def statistics(self) -> Statistics:
+        if self.gathered and self._collects and not isinstance(self.pending, Mapping):
+            # After a failure an environment may not answer, and the last reading must do.
+            with suppress(*[Exception] * self.collector.fresh):
+                self.gathered = self.collector.statistics()
+        return self.gathered
+
+    def inherit(self, earlier: Any) -> None:
+        self.gathered, self.longest_episode = earlier.gathered, earlier.longest_episode
+
+    def return_to(self, state: Mapping[str, Any]) -> None:
+        self.inherit(earlier := self.from_state(state))
+        self.pending = earlier.pending
+
     def close(self) -> None:
         if (self.collector is not None and self.envs is None) or (self.envs and self.envs.owned):
-            self.pending = self.position()
+            self.gathered, self.pending = self.statistics(), self.position()
             if self.envs is None:
                 self.collector.close()
             else:
@@ -164,18 +235,34 @@ class EnvLink(Link):
             self.envs = self.collector = None
 
     def state(self) -> dict[str, Any]:
-        return {**super().state(), "backend": self.backend, "position": self.position()}
+        return {
+            **super().state(),
+            "backend": self.backend,
+            "position": self.position(),
+            "statistics": list(filter(_can_be_stored, self.statistics())),
+            "longest_episode": self.longest_episode,
+        }
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any]) -> Self:
         link = super().from_state(state)
         link.backend, link.pending = str(state["backend"]), state["position"]
+        link.gathered = [{**x, "name": str(x["name"])} for x in state.get("statistics", ())]
+        link.longest_episode = int(state.get("longest_episode", 0))
         return link
 
     def evaluation_source(self) -> Any:
         if self.maker is None:
             raise ValueError("eval_every needs eval_env: this agent can't make another environment")
         return self.maker
+
+
+def _can_be_stored(state: Any) -> bool:
+    try:
+        storable(state)
+    except TypeError:
+        return False
+    return True
 
 
 def _backend(config: EnvOptions, earlier: str | None) -> str:

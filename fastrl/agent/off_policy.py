@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from fastrl.agent.base import StatsT
 from fastrl.agent.online import OnlineAgent
 from fastrl.agent.replay_agent import ReplayAgent
 from fastrl.agent.replay_config import OffPolicyConfig
+from fastrl.agent.screening import buffer_limits, screen_dataset, screen_rollout
 from fastrl.agent.stats import OnlineStats
 from fastrl.buffers.replay import ReplayBuffer
 from fastrl.data.dataset import Dataset
@@ -20,6 +21,8 @@ from fastrl.data.from_replay import dataset_of
 from fastrl.engine.method import Exploration
 from fastrl.envs.collector import Collector
 from fastrl.envs.sources import require_spaces
+from fastrl.envs.steppers import Acting
+from fastrl.envs.tape import Tape
 from fastrl.spaces.actions import ActionLayout
 from fastrl.spaces.stored import within
 
@@ -74,6 +77,7 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
                 space,
                 **settings,
                 seed=self._seed,
+                mmap_dir=config.mmap_dir,
                 device=self._device,
             )
         return self._replay
@@ -87,6 +91,7 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
                 f"the dataset's actions, {data.action_space!r}, aren't among the agent's"
             )
         require_spaces((data.observation_space, self.action_space), self._link.spaces)
+        screen_dataset(data, self.normalizer)
         data._add_to(self.replay, np.arange(len(data)))
         self.normalizer._absorb(data._rows.obs, None)
 
@@ -106,6 +111,7 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         self._link.environments(self._config)
         if self._replay is None and self._steps:
             warnings.warn("the checkpoint held no replay buffer, so it begins empty", stacklevel=4)
+        _ = self.replay  # so that one which is too large is refused before a run folder is made
         self._optimizers.begin_learning(last_step)
 
     def _exploration(self) -> Exploration:
@@ -141,10 +147,15 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         stats: dict[str, Any] = {"lr": self._optimizers.follow_schedules(self._steps)}
         plan = self._exploration()
         with self._updating(self.replay, stats) as updates:
-            begin = partial(updates.exploring, plan)
+
+            def begin(tape: Tape) -> Acting:
+                limits = buffer_limits(tape, self.normalizer, config.reward_scale)
+                return updates.exploring(plan, tape, limits)
+
             data, episodes, _ = collector.collect(config.rollout_steps, config.gamma, begin, seed)
             if data.action_mask is not None:
                 raise ValueError(f"{type(self).__name__} can't learn under action masks; PPO can")
+            screen_rollout(data, self.normalizer, 1 / config.reward_scale)
             updates.finish_exploring()
         self._updates += int(plan.due.sum())
         self._ticks += config.rollout_steps
@@ -160,7 +171,11 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         self._updates, self._ticks = int(state.get("updates", 0)), int(state.get("ticks", 0))
         if "replay" not in state:
             return
-        saved, config = ReplayBuffer._from_state(state["replay"], None, self._device), self._config
+        if (folder := self._config.mmap_dir) is not None and not Path(folder).is_dir():
+            warnings.warn(f"mmap_dir {folder} is gone, so the buffer is in memory", stacklevel=5)
+            self._config = self._config.replace(mmap_dir=None)
+        config = self._config
+        saved = ReplayBuffer._from_state(state["replay"], config.mmap_dir, self._device)
         if saved.capacity == config.capacity and all(
             saved._settings[x] == getattr(config, x) for x in _OF_THE_BUFFER
         ):

@@ -12,6 +12,7 @@ from fastrl.agent.base import StatsT
 from fastrl.agent.data_link import DataLink
 from fastrl.agent.replay_agent import ReplayAgent
 from fastrl.agent.replay_config import OfflineConfig
+from fastrl.agent.screening import screen_dataset
 from fastrl.agent.stats import Stats
 from fastrl.buffers.replay import ReplayBatch, ReplayBuffer
 from fastrl.data.dataset import Dataset
@@ -50,6 +51,7 @@ class OfflineAgent(ReplayAgent[ConfigT, StatsT]):
     def _build(self, networks: dict[str, Any], options: Mapping[str, Any]) -> None:
         super()._build(networks, options)
         if (data := self._link.data) is not None:
+            screen_dataset(data, self.normalizer)
             self.normalizer._absorb(data._rows.obs, ~self._held_out(data))
 
     def _held_out(self, data: Dataset) -> Any:
@@ -63,13 +65,12 @@ class OfflineAgent(ReplayAgent[ConfigT, StatsT]):
             data, gamma = self._link.dataset(), getattr(self._config, "gamma", 1.0)
 
             def buffer(rows: Any) -> ReplayBuffer:
-                replay = ReplayBuffer(
-                    max(len(rows), 1), *self._link.spaces, gamma=gamma, device=self._device
-                )
+                placed: Any = {"mmap_dir": self._config.mmap_dir, "device": self._device}
+                replay = ReplayBuffer(max(len(rows), 1), *self._link.spaces, gamma=gamma, **placed)
                 data._add_to(replay, rows)
                 return replay
 
-            held_out = self._held_out(data)
+            held_out, self._link.longest_episode = self._held_out(data), int(data.lengths.max())
             random = np.random.default_rng(self._model.seed)
             measured = random.permutation(np.flatnonzero(held_out))[:_MEASURED_ROWS]
             self._measured = buffer(measured)[:] if len(measured) else None

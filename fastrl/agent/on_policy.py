@@ -18,6 +18,7 @@ from fastrl.agent.iteration import Iteration
 from fastrl.agent.on_policy_config import JointLossConfig
 from fastrl.agent.pool import Begin, Pool
 from fastrl.agent.reward_scale import RewardScale
+from fastrl.agent.screening import screen_rollout
 from fastrl.agent.stats import OnPolicyStats
 from fastrl.engine.batch import Batch, Terms
 from fastrl.engine.seam import Engine, Objective, Update
@@ -97,8 +98,9 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
     def collect(self) -> Rollout:
         """`rollout_steps` steps of each environment, going on from the last call."""
         data, episodes, progress = self._collect(self._engines.current())
+        self._link.leave()
         return data.rollout(
-            self._model.observations, self._device, _progress=progress, _info=episodes.info
+            self._model.observations, self._device, _progress=progress, _episodes=episodes
         )
 
     def _new_collector(self) -> Collector | Pool:
@@ -122,10 +124,12 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
         if collector.fresh and model.normalizer._wants_priming():
             first = run(max(math.ceil(_WARM_UP_TRANSITIONS / config.n_envs), _WARM_UP_STEPS))
             collector.restart()
-            self._together(
-                *first[:2], lambda data, _: model.normalizer._absorb(data.obs, data.valid)
-            )
+            self._together(*first[:2], self._prime)
         return run(config.rollout_steps)
+
+    def _prime(self, data: Transitions, _: Episodes) -> None:
+        screen_rollout(data, self.normalizer, self._reward_scale.size)
+        self.normalizer._absorb(data.obs, data.valid)
 
     def _together(
         self, data: Transitions, episodes: Episodes, work: Callable[[Transitions, Episodes], Any]
@@ -167,6 +171,7 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
     ) -> dict[str, Any] | None:
         if not data.size:  # one step of a next-step VectorEnv may be nothing but resets
             return None
+        screen_rollout(data, self.normalizer, self._reward_scale.size)
         scale = self._scale_after(data, episodes)
         lr = self._optimizers.follow_schedules(self._steps)
         update = engine.update(data)
@@ -207,7 +212,10 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
         progress = self._progress if rollout._progress is None else rollout._progress
         if len(progress) != (envs := data.valid.shape[1]):
             progress = np.zeros((envs, 3))
-        return data, follow(data, self._config.gamma, progress, rollout._info)
+        episodes = follow(data, self._config.gamma, progress)
+        if (own := rollout._episodes) is not None:
+            episodes = episodes._replace(returns=own.returns, lengths=own.lengths, info=own.info)
+        return data, episodes
 
     def _iteration_on(
         self, update: Update, scale: RewardScale, policy: bool, critic: bool

@@ -9,6 +9,7 @@ from fastrl.agent.base import Agent, StatsT
 from fastrl.agent.env_link import EnvLink
 from fastrl.agent.stats import episode_stats
 from fastrl.envs.episodes import Episodes
+from fastrl.envs.statistics import are_lent
 from fastrl.envs.transitions import Transitions
 
 ConfigT = TypeVar("ConfigT", bound=Any)
@@ -19,11 +20,23 @@ _WORRYING_SHARE = 0.01
 class OnlineAgent(Agent[ConfigT, StatsT]):
     _link_type = EnvLink
     _link: EnvLink
+    _told: frozenset[str] = frozenset()
 
     @property
     def env_backend(self) -> str:
         """Whose environment serves: "compiled" or "gymnasium"."""
         return self._link.backend
+
+    def _warn_of_wrappers(self, what: str) -> None:
+        if self._link.gathered and what not in self._told and not are_lent.get():
+            self._told |= {what}
+            names = " and ".join(entry["name"] for entry in self._link.gathered)
+            warnings.warn(
+                f"{what} takes observations as {names} gave them in training, and doesn't hold "
+                "that wrapper's statistics, which only `evaluate` and its like carry over; "
+                "normalize_obs keeps such statistics in the agent itself",
+                stacklevel=3,
+            )
 
     def _adapt_config(self, options: Mapping[str, Any]) -> None:
         envs, wanted = self._link.envs, self._config.n_envs
@@ -51,6 +64,8 @@ class OnlineAgent(Agent[ConfigT, StatsT]):
                 )
         if absorb:  # only now: the update must see the normaliser that acting saw
             self.normalizer._absorb(data.obs, data.valid)
+        if episodes.lengths:
+            self._link.longest_episode = max(self._link.longest_episode, *episodes.lengths)
         self._steps += data.size
         self._iteration += 1
         return {

@@ -99,7 +99,7 @@ class Optimizers:
                 self._warned = True
                 warnings.warn(
                     f"the learning rate decayed to zero at step {self.span:,}, so nothing more is "
-                    "learned; give a larger schedule_steps",
+                    "learned; give a larger schedule_steps, or --schedule-steps",
                     stacklevel=3,
                 )
             for group, rate in zip(optimizer.param_groups, rates, strict=True):
@@ -129,4 +129,7 @@ class Optimizers:
     def check_fit(self, theirs: list[str]) -> None:
         mine = [type(x).__name__ for x in self.all]
         if mine != theirs:
-            raise ValueError(f"the saved optimizers are {theirs}, but these options make {mine}")
+            raise ValueError(
+                f"the saved optimizers are {theirs}, but these options make {mine}: "
+                "optimizer can't be changed, nor whether critic_lr is set"
+            )

@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 import tomllib
 from argparse import ArgumentTypeError
 from collections.abc import Callable, Iterable, Mapping
@@ -119,6 +120,13 @@ def _parse_keywords(text: str) -> Any:
         raise ArgumentTypeError(too_deep(KEYWORD_NESTING, "it")) from None
 
 
+def _check_folder(name: str, value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{name} must be the path of a folder, got {value!r}")
+    return os.fspath(value)
+
+
+FOLDER = Kind(_check_folder, str, "DIR")
 FLAG = Kind(_check_flag, _parse_flag, "true|false")
 SIZES = Kind(_check_sizes, _parse_sizes, "N,N")
 KEYWORDS = Kind(_check_keywords, _parse_keywords, "JSON")

@@ -18,6 +18,7 @@ from fastrl.engine.choice import EngineChoice
 from fastrl.engine.seam import Engine
 from fastrl.envs.collector import Collected, Collector, joined
 from fastrl.envs.env_state import NotRestorableError
+from fastrl.envs.statistics import Statistics, pooled
 from fastrl.envs.steppers import Acting
 from fastrl.envs.tape import Tape
 from fastrl.envs.workers import Workers
@@ -44,11 +45,10 @@ class _Share:
         self._engines, model = engines, engines.model
         envs = link.make(config, count)
         self._collector = Collector(envs, model.observations, model.actions, config.info_keys)
-        self.state, self.restore, self.close = (
-            self._collector.state,
-            self._collector.restore,
-            envs.close,
-        )
+        self.close = envs.close
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._collector, name)
 
     def collect(
         self, steps: int, gamma: float, weights: Any, noise: Any, seed: int | None
@@ -81,6 +81,21 @@ class Pool:
     def restart(self) -> None:
         self.fresh = True
 
+    def leave(self) -> None:
+        """The user's code can't reach a worker's environments."""
+
+    def meddled(self) -> None:
+        return None
+
+    def _ask_each(self, method: str, *arguments: Any) -> list[Any]:
+        return self._workers.call(method, [arguments] * len(self._shares))
+
+    def statistics(self) -> Statistics:
+        return list(map(pooled, zip(*self._ask_each("statistics"), strict=True)))
+
+    def give_statistics(self, statistics: Statistics) -> None:
+        self._ask_each("give_statistics", statistics)
+
     def collect(self, steps: int, gamma: float, begin: Begin, seed: int | None) -> Collected:
         weights, self.fresh = packed((self._model.policy, self._model.normalizer)), True
         requests = [
@@ -101,12 +116,13 @@ class Pool:
         if self.fresh or not self.alive:
             raise NotRestorableError("the last rollout was cut short")
         try:
-            return {"workers": self._workers.call("state", [()] * len(self._shares))}
+            return {"workers": self._ask_each("state")}
         except RuntimeError as error:
             raise NotRestorableError(str(error).partition("\n")[0]) from None
 
-    def restore(self, state: Mapping[str, Any], steps: int) -> None:
+    def restore(self, state: Mapping[str, Any], steps: int) -> str | None:
         if len(state.get("workers", ())) != len(self._shares):
             raise NotRestorableError("workers has changed")
-        self._workers.call("restore", [(own, steps) for own in state["workers"]])
+        doubts = self._workers.call("restore", [(own, steps) for own in state["workers"]])
         self.fresh = False
+        return next(filter(None, doubts), None)

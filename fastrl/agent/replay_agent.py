@@ -135,6 +135,7 @@ class ReplayAgent(Agent[ConfigT, StatsT]):
 
     @torch.no_grad()
     def act(self, obs: Any, *, deterministic: bool = True, action_mask: Any = None) -> Any:
+        self._warn_of_wrappers("act")
         model, layout = self._model, self._model.actions.layout
         chunks, batch = self._features(obs)
         mask = None if action_mask is None else layout.sound_mask(action_mask, batch)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from fastrl.agent.options import FRACTION, NOT_NEGATIVE, POSITIVE, count, option, real
+from fastrl.agent.options import FOLDER, FRACTION, NOT_NEGATIVE, POSITIVE, count, option, real
 from fastrl.agent.shared_options import Activation, EnvOptions, NetworkOptions
 
 ROWS = count(1, 2**24)
@@ -18,6 +18,9 @@ class ReplayConfig(NetworkOptions):
     batch_size: int = option(100, ROWS, "Rows in a minibatch.")
     max_grad_norm: float | None = option(
         None, POSITIVE.or_none(), "Bound on the norm of each optimizer's gradient."
+    )
+    mmap_dir: str | None = option(
+        None, FOLDER.or_none(), "A folder, to keep the replay buffer's rows on disk."
     )
 
 

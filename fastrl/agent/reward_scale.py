@@ -19,6 +19,11 @@ class RewardScale(NamedTuple):
         return RewardScale(*core.moments(discounted, valid, *self))
 
     @property
+    def size(self) -> float:
+        """About how large the returns have been."""
+        return abs(self.mean) + math.sqrt(self.variance)
+
+    @property
     def divisor(self) -> float:
         deviation = math.sqrt(self.variance)
         if deviation > max(1e-4 * abs(self.mean), 1e-30):

@@ -2,7 +2,10 @@
 
 import signal
 import threading
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, Self, TypeVar
+
+T = TypeVar("T")
 
 _GRACE_SECONDS = 0.5
 _USUAL: dict[signal.Signals, Any] = {
@@ -12,14 +15,14 @@ _USUAL: dict[signal.Signals, Any] = {
 
 
 class StopSignals:
-    """After a short grace, or a second signal, an `interruptible` stretch is cut short after all.
+    """After a short grace, or a second signal, work that runs `interruptibly` is cut short.
 
     It leaves a signal alone where the program has its own handler.
     """
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self.interruptible = False
+        self._interruptible = self._overdue = False
         self._taken: list[signal.Signals] = []
         self._timer: threading.Timer | None = None
 
@@ -37,9 +40,20 @@ class StopSignals:
             self._timer = threading.Timer(_GRACE_SECONDS, signal.pthread_kill, (main, number))
             self._timer.daemon = True
             self._timer.start()
-        elif self.interruptible:
-            self.interruptible = False
+            return
+        self._overdue = True
+        if self._interruptible:
+            self._interruptible = False
             raise self._exception()
+
+    def interruptibly(self, work: Callable[..., T], *arguments: Any) -> T:
+        try:
+            self._interruptible = True
+            if self._overdue:  # the grace ran out while something else was being done
+                raise self._exception()
+            return work(*arguments)
+        finally:
+            self._interruptible = False
 
     def _exception(self) -> BaseException:
         return (

@@ -38,8 +38,12 @@ def load(path: PathLike, *, best: bool = False, env: Any = None, **keywords: Any
         keywords: the constructor's. They hand back what a file can't hold (your modules and
             functions), or change the device, the engine or an option.
     """
-    saved = checkpoints.read(path, best, keywords)
-    state = saved.state
+    return rebuilt(checkpoints.read(path, best, keywords), env, keywords)
+
+
+def rebuilt(saved: checkpoints.Saved, env: Any, keywords: dict[str, Any]) -> Any:
+    """The agent of whichever algorithm a checkpoint names."""
+    path, state, _ = saved
     with reading(path):
         algorithm = algorithm_named(str(state["algorithm"]))
         subclass = state["subclass"]
@@ -47,7 +51,7 @@ def load(path: PathLike, *, best: bool = False, env: Any = None, **keywords: Any
         warnings.warn(
             f"{path} was saved by {subclass}, and is loaded as a plain {algorithm.__name__}; "
             f"{subclass}.load keeps its methods",
-            stacklevel=2,
+            stacklevel=3,
         )
     return checkpoints.rebuild(algorithm, saved, env, keywords)
 

@@ -15,6 +15,7 @@ from fastrl.cli.terminal import show
 from fastrl.envs.compiled import has_twin
 from fastrl.envs.diagnosis import findings, gymnasium_findings, trial
 from fastrl.envs.env_state import offers_state
+from fastrl.envs.history import replays_episodes
 from fastrl.envs.sources import open_environments
 
 
@@ -53,7 +54,7 @@ def _check(arguments: argparse.Namespace) -> None:
             raise
     lengths = f", of {np.mean(run.lengths):.0f} steps on average" if run.lengths else ""
     twin = "; training uses a compiled twin, which costs less" * (has_twin(source) and not kwargs)
-    exact = envs.from_id or offers_state(envs.parts[0])
+    exact = replays_episodes(envs.parts[0]) or offers_state(envs.parts[0])
     show(f"Episodes      {len(run.lengths):,} in {len(run.rewards):,} random steps{lengths}")
     show(f"Cost          {run.seconds_a_step * 1e6:,.1f} µs a step{twin}")
     resuming = "goes on in mid-episode" if exact else "begins new episodes: it has no state_dict"

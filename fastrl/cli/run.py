@@ -6,20 +6,24 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
+from fastrl.agent.checkpoints import identity
 from fastrl.agent.offline import OfflineAgent
+from fastrl.agent.plan import LIMIT_NAME
 from fastrl.agent.ranks import launched
-from fastrl.algorithms.registry import ALGORITHMS, load, preset, presets
+from fastrl.algorithms.registry import ALGORITHMS, preset, presets
 from fastrl.cli.datasets import loaded
+from fastrl.cli.resuming import resumed
 from fastrl.cli.saved import EVALUATION_SEED, report
 from fastrl.cli.terminal import show
+from fastrl.runs.evaluation import Evaluator
 from fastrl.runs.folder import CHECKPOINT
 
 _STEPS = 100_000
 
 
-def run(settings: Mapping[str, Any], resuming: bool) -> float | None:
-    """Returns the final evaluation's mean return, if there is one."""
-    kind, source, out = ALGORITHMS[settings["algorithm"]], settings.get("source"), settings["out"]
+def run(settings: Mapping[str, Any], resuming: bool) -> list[float] | None:
+    """Returns the returns of the final evaluation, if there is one."""
+    kind, source = ALGORITHMS[settings["algorithm"]], settings.get("source")
     offline = issubclass(kind, OfflineAgent)
     if settings["dataset"] and not offline:
         raise ValueError(f"[dataset] has no meaning for {kind.__name__}")
@@ -36,9 +40,7 @@ def run(settings: Mapping[str, Any], resuming: bool) -> float | None:
         return data
 
     if resuming:
-        agent = load(
-            out, env=opened() if settings.get("moved") or not offline else None, **keywords
-        )
+        agent = resumed(settings, keywords, opened)
         start = f"going on from step {agent.steps:,}"
     else:
         config = None if tuned is None else preset(kind._name, str(source))
@@ -54,28 +56,33 @@ def run(settings: Mapping[str, Any], resuming: bool) -> float | None:
         _learn(agent, steps, settings, evaluation)
     if not evaluation or (agent._ranks and not agent._ranks.leads):
         return None
-    return report(
-        agent, settings.get("eval_env", source), evaluation["eval_episodes"], EVALUATION_SEED
+    episodes, limit = evaluation["eval_episodes"], evaluation["eval_max_episode_steps"]
+    keys = getattr(agent.config, "info_keys", ())
+    evaluator = Evaluator(episodes, EVALUATION_SEED, limit, LIMIT_NAME, info_keys=keys)
+    result = report(
+        agent, settings.get("eval_env", source), evaluator, None, settings.get("progress")
     )
+    return list(result.returns)
 
 
 def _evaluation(settings: Mapping[str, Any], offline: bool, steps: int) -> dict[str, Any]:
     episodes = settings.get("eval_episodes", 10)
     if offline and "eval_env" not in settings:
-        if "eval_every" in settings or episodes not in (0, 10):
+        if settings.keys() & {"eval_every", "eval_max_episode_steps"} or episodes not in (0, 10):
             raise ValueError("an offline run evaluates only with --eval-env")
         return {}
     if not episodes:
         return {}
+    given = {name: settings.get(name) for name in ("eval_env", "eval_max_episode_steps")}
     every = settings.get("eval_every", max(steps // 10, 1))
-    return {"eval_env": settings.get("eval_env"), "eval_every": every, "eval_episodes": episodes}
+    return {**given, "eval_every": every, "eval_episodes": episodes}
 
 
 def _learn(
     agent: Any, steps: int, settings: Mapping[str, Any], evaluation: Mapping[str, Any]
 ) -> None:
     out, first, started = settings["out"], agent.steps, time.perf_counter()
-    if first and first >= steps:
+    if first and first >= steps and not agent._unreported:
         show(f"The run has had its {steps:,} steps; --steps takes a larger total")
         return
 
@@ -87,7 +94,7 @@ def _learn(
     callback = tell_clipping if "init_from" in settings else None
     try:
         agent.learn(
-            steps - first,
+            max(steps - first, 0),
             out=out,
             callback=callback,
             progress=settings.get("progress"),
@@ -95,8 +102,8 @@ def _learn(
             **logging,
         )
     except (KeyboardInterrupt, SystemExit):
-        if (Path(out) / CHECKPOINT).exists():
-            show(f"Saved at step {agent.steps:,}; to go on: fastrl resume {out}")
+        if (saved := agent._own_files.get(identity(Path(out) / CHECKPOINT))) is not None:
+            show(f"Saved at step {saved:,}; to go on: fastrl resume {out}")
         raise
     seconds = time.perf_counter() - started
     show(f"Trained for {agent.steps - first:,} steps in {seconds:.1f} s, and saved to {out}")

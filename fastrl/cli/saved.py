@@ -13,8 +13,9 @@ from fastrl.agent.options import KEYWORDS, NAMES, count
 from fastrl.algorithms.registry import load
 from fastrl.cli.flags import parsed, require_named
 from fastrl.cli.terminal import show
-from fastrl.runs.evaluation import evaluate
+from fastrl.runs.evaluation import Evaluation, Evaluator
 from fastrl.runs.folder import CONFIG
+from fastrl.runs.progress import evaluation_bar
 from fastrl.runs.video import record_video
 
 EVALUATION_SEED = 10_000
@@ -38,6 +39,7 @@ def add_commands(commands: Any) -> None:
 
     add = command("eval", "score a saved agent", _evaluate, 10)
     add("--info-keys", type=parsed(NAMES), metavar="KEY,KEY", help="[the run's]")
+    add("--max-episode-steps", type=parsed(count(1)), metavar="N", help="[the time limit]")
     add = command("record", "make a GIF or a video of a saved agent", _record, 1)
     add("--out", type=Path, metavar="FILE", help=".gif or .mp4 [episode.gif, in the run folder]")
     add("--max-steps", type=whole, default=1000, metavar="N", help="of each episode [1000]")
@@ -69,29 +71,34 @@ def _env_kwargs(agent: Any, source: str, given: Any) -> dict[str, Any]:
 
 
 def report(
-    agent: Any, source: str, episodes: int, seed: int, env_kwargs: Any = None, info_keys: Any = None
-) -> float:
-    result = evaluate(
-        agent,
-        source,
-        episodes=episodes,
-        seed=seed,
-        env_kwargs=_env_kwargs(agent, source, env_kwargs),
-        info_keys=getattr(agent.config, "info_keys", ()) if info_keys is None else info_keys,
-    )
+    agent: Any,
+    source: str,
+    evaluator: Evaluator,
+    env_kwargs: Any = None,
+    progress: bool | None = None,
+) -> Evaluation:
+    with evaluation_bar(progress) as on_step:
+        result = evaluator.run(agent, source, _env_kwargs(agent, source, env_kwargs), on_step)
     show(
-        f"Mean return {result.mean:.1f} ± {result.std:.1f} over {episodes} episodes "
+        f"Mean return {result.mean:.1f} ± {result.std:.1f} over {len(result.returns)} episodes "
         f"of {result.lengths.mean():.0f} steps on average"
     )
     for key, values in result.info.items():
         show(f"Mean {key} {values.mean():.4g} ± {values.std():.2g}")
-    return result.mean
+    return result
 
 
 def _evaluate(arguments: argparse.Namespace) -> None:
     agent = load(arguments.path, best=arguments.best)
-    own = (arguments.episodes, arguments.seed, arguments.env_kwargs, arguments.info_keys)
-    report(agent, _source(agent, arguments), *own)
+    limit, keys = arguments.max_episode_steps, arguments.info_keys
+    evaluator = Evaluator(
+        arguments.episodes,
+        arguments.seed,
+        limit if limit is None else integer("--max-episode-steps", limit, 1),
+        "--max-episode-steps",
+        info_keys=getattr(agent.config, "info_keys", ()) if keys is None else keys,
+    )
+    report(agent, _source(agent, arguments), evaluator, arguments.env_kwargs)
 
 
 def _record(arguments: argparse.Namespace) -> None:

@@ -51,6 +51,7 @@ SETTINGS = {
     "eval_env": (_text("SOURCE"), "evaluates there [online, another like the source]"),
     "eval_every": (count(1), "[a tenth of the steps]"),
     "eval_episodes": (count(0), "0 turns evaluation off [10]"),
+    "eval_max_episode_steps": (count(1), "cuts evaluation's episodes [at the time limit]"),
     "save_every": (count(1), "[about once a minute]"),
     "best_by": (_text("KEY"), "return, or one of --info-keys; --best-by=-KEY takes the lowest"),
     "tensorboard": (FLAG, "also logs for TensorBoard"),

@@ -9,6 +9,7 @@ from typing import Any
 from fastrl._arguments import suggestion
 from fastrl.agent.config import options_of
 from fastrl.agent.offline import OfflineAgent
+from fastrl.agent.options import Kind
 from fastrl.agent.ranks import Ranks, launched
 from fastrl.algorithms.registry import ALGORITHMS
 from fastrl.cli import datasets
@@ -25,6 +26,7 @@ _ON_RESUMING = (
     "eval_env",
     "eval_every",
     "eval_episodes",
+    "eval_max_episode_steps",
     "save_every",
 )
 
@@ -59,13 +61,29 @@ def add_commands(commands: Any) -> None:
         add_options(parser, algorithm._config_type)
         parser.set_defaults(run=_train)
 
-    resume = commands.add_parser("resume", help="go on with a run, exactly where it stopped")
+    resume = commands.add_parser(
+        "resume",
+        help="go on with a run, exactly where it stopped",
+        epilog="The algorithm's options can be changed too, by train's flags or in config.toml.",
+    )
     resume.add_argument("path", type=Path, metavar="DIR", help="a run folder")
-    resume.add_argument("--env", metavar="SOURCE", help="needed where the source is code of yours")
+    resume.add_argument("--env", metavar="SOURCE", help="the source, if it is code or has moved")
     for setting in _ON_RESUMING:
         meaning = "in all [the run's]" if setting == "steps" else "[the run's]"
         add_flag(resume, setting, SETTINGS[setting][0], meaning)
+    for name, kind in _all_options().items():
+        add_flag(resume, name, kind, argparse.SUPPRESS, dest=f"option_{name}")
     resume.set_defaults(run=_resume)
+
+
+def _all_options() -> dict[str, Kind]:
+    """Those of every algorithm, since a run's is not yet known. Its config checks the values."""
+    kinds = [
+        (name, kind)
+        for x in ALGORITHMS.values()
+        for name, (kind, _) in options_of(x._config_type).items()
+    ]
+    return dict(sorted(kinds, key=lambda pair: pair[1].optional))
 
 
 def with_algorithm(arguments: list[str]) -> list[str]:
@@ -148,6 +166,8 @@ def _resume(arguments: argparse.Namespace) -> None:
 
     stored, flags = Ranks().from_leader(read) if launched() else read(), _flagged(arguments)
     flags |= {} if arguments.env is None else {"source": arguments.env, "moved": True}
+    given = vars(arguments)
+    stored["options"] |= {x: given[f"option_{x}"] for x in _all_options() if f"option_{x}" in given}
     _start({**_merged(stored, flags, f"fastrl resume {path}", "--env "), "out": str(path)}, True)
 
 

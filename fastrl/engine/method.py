@@ -189,8 +189,11 @@ class Updates(Protocol):
     def run(self, first: int, count: int, schedule: Callable[[int], object] | None) -> None:
         """`schedule` sets the optimizers' rates for an update's number."""
 
-    def exploring(self, plan: Exploration, tape: Tape) -> Acting:
-        """Before each action, it stores the last step, and runs the updates that are due."""
+    def exploring(self, plan: Exploration, tape: Tape, limits: list[float]) -> Acting:
+        """Before each action, it stores the last step, and runs the updates that are due.
+
+        It refuses a step with a value beyond `limits`: one for each leaf, and then the reward's.
+        """
 
     def finish_exploring(self) -> None:
         """The same for the rollout's last step."""

@@ -169,10 +169,11 @@ class NativeUpdates:
         with self._replay._lock:
             self.core.run(first, rates)
 
-    def exploring(self, plan: Exploration, tape: Tape) -> "NativeExploring":
+    def exploring(self, plan: Exploration, tape: Tape, limits: list[float]) -> "NativeExploring":
         with self._replay._lock:
             self._replay._spare_finals(tape.rows)
         self._exploring = NativeExploring(self, plan, tape)
+        self._exploring.core.limit(limits)
         return self._exploring
 
     def finish_exploring(self) -> None:

@@ -7,17 +7,21 @@ import torch
 from numpy.typing import NDArray
 
 from fastrl.engine.method import Exploration
+from fastrl.envs.outliers import refusal
 from fastrl.envs.tape import Tape
+from fastrl.envs.transitions import describe
 
 if TYPE_CHECKING:
     from fastrl.engine.torch_replay import TorchUpdates
 
 
 class TorchExploring:
-    def __init__(self, updates: "TorchUpdates", plan: Exploration, tape: Tape) -> None:
+    def __init__(
+        self, updates: "TorchUpdates", plan: Exploration, tape: Tape, limits: list[float]
+    ) -> None:
         self._updates, self._plan, self._tape = updates, plan, tape
         self.action, self.log_prob = plan.action, np.zeros(plan.forced.shape, np.float32)
-        self._number = plan.first_update
+        self._number, self._limits = plan.first_update, limits
 
     def natively(self) -> None:
         return None
@@ -47,6 +51,16 @@ class TorchExploring:
         next_obs = [part.copy() for part in following]
         for part, finals in zip(next_obs, tape.next_obs, strict=True):
             part[ended] = finals[rows][ended]
+        names = [*("next_obs" for _ in next_obs), "reward"]
+        for name, table, limit in zip(
+            names, [*next_obs, tape.reward[rows]], self._limits, strict=True
+        ):
+            beyond = (abs(table.reshape(tape.envs, -1)) > np.float64(limit)) & tape.valid[
+                rows, None
+            ]
+            if beyond.any():
+                env, value = int(beyond.any(1).argmax()), table.flat[beyond.argmax()]
+                raise ValueError(describe(name, rows.start + env, refusal(value), tape.envs))
         self._updates.replay.add(
             join([table[rows] for table in tape.obs]),
             self.action[t],

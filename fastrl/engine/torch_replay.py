@@ -109,8 +109,8 @@ class TorchUpdates:
         finally:
             model.method.eval()
 
-    def exploring(self, plan: Exploration, tape: Tape) -> TorchExploring:
-        self._exploring = TorchExploring(self, plan, tape)
+    def exploring(self, plan: Exploration, tape: Tape, limits: list[float]) -> TorchExploring:
+        self._exploring = TorchExploring(self, plan, tape, limits)
         return self._exploring
 
     def finish_exploring(self) -> None:

@@ -10,6 +10,7 @@ from torch import nn
 from fastrl._arguments import integer
 from fastrl.envs.collector import Collector
 from fastrl.envs.sources import Environments, EnvSource, open_environments, require_spaces
+from fastrl.envs.statistics import Statistics, lent
 
 
 class Acts(Protocol):
@@ -35,17 +36,23 @@ def first_seed(seed: int) -> int:
     return int(np.random.SeedSequence(integer("seed", seed, 0)).generate_state(1)[0] >> 1)
 
 
+def statistics_in(actor: Any) -> Statistics | None:
+    """Those that an agent's wrappers gathered in training. A function has none to bring."""
+    return actor._statistics() if hasattr(actor, "_statistics") else None
+
+
 @contextmanager
 def environments_for(
     actor: Any, source: EnvSource, env_kwargs: Mapping[str, Any] | None
 ) -> Iterator[Environments]:
-    """One environment, or the source's own number, with spaces that suit the actor."""
+    """One environment, or the source's own number, with the actor's spaces and statistics."""
     envs = open_environments(source, 1, env_kwargs or {})
     try:
         if hasattr(actor, "observation_space") and hasattr(actor, "action_space"):
             wanted = actor.observation_space, actor.action_space
             require_spaces(envs.spaces, wanted, getattr(actor, "_inferred_actions", False))
         Collector.take_over(envs)
-        yield envs
+        with lent(envs.parts, statistics_in(actor)) as envs.loan:
+            yield envs
     finally:
         envs.close()

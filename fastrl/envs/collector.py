@@ -9,7 +9,10 @@ from numpy.typing import NDArray
 
 from fastrl.envs.env_state import NotRestorableError
 from fastrl.envs.episodes import Episodes, follow
+from fastrl.envs.games import Games
+from fastrl.envs.meddling import MeddlingWatch
 from fastrl.envs.sources import Environments
+from fastrl.envs.statistics import Statistics, give, statistics_of
 from fastrl.envs.steppers import Acting, stepper_for
 from fastrl.envs.tape import Tape
 from fastrl.envs.transitions import Transitions
@@ -27,6 +30,7 @@ class Collector:
     """Each rollout goes on where the last one stopped, in the middle of its episodes."""
 
     _all: ClassVar[WeakSet["Collector"]] = WeakSet()
+    alive = True  # unlike a Pool's workers, it can't die
 
     def __init__(
         self,
@@ -39,6 +43,8 @@ class Collector:
         self._observations, self._actions = observations, actions
         self._last: Tape | None = None
         self._progress = np.zeros((len(envs), 3))
+        self._games = Games(envs.parts[0], len(envs))
+        self._watch = MeddlingWatch(envs.parts[0]) if envs.reachable else None
         self._all.add(self)
 
     @property
@@ -49,6 +55,21 @@ class Collector:
     def restart(self) -> None:
         """Makes the next rollout begin new episodes."""
         self._last = None
+
+    def leave(self) -> None:
+        """Call before the user's code may run between two rollouts."""
+        if self._watch and not self.fresh:
+            self._watch.leave()
+
+    def meddled(self) -> str | None:
+        """Says how the user's code has disturbed the open episodes since then, if it has."""
+        return self._watch.meddled() if self._watch and not self.fresh else None
+
+    def statistics(self) -> Statistics:
+        return statistics_of(self.envs.parts)
+
+    def give_statistics(self, statistics: Statistics) -> None:
+        give(self.envs.parts, statistics)
 
     @classmethod
     def take_over(cls, envs: Environments) -> None:
@@ -70,14 +91,18 @@ class Collector:
         else:
             tape.rewind()
         acting = begin(tape)
+        if self._watch:
+            self._watch.forget()
+            acting = self._watch.watching(acting)
         self._stepper.run(tape, acting)
         data, before = tape.transitions(acting.action, acting.log_prob), self._progress
-        episodes = follow(data, gamma, before, tape.final_info)
+        episodes = follow(data, gamma, before, tape.final_info).as_games(self._games, tape.ends)
         self._progress, self._last = episodes.progress, tape
         return Collected(data, episodes, before)
 
     def _new_tape(self, steps: int) -> Tape:
         self.take_over(self.envs)
+        self._games.restart()
         self._progress = np.zeros((len(self.envs), 3))
         return Tape(self._observations, self._actions, steps, len(self.envs))
 
@@ -90,11 +115,12 @@ class Collector:
             "obs": [table[tape.rows :].copy() for table in tape.obs],
             "mask": tape.mask[tape.rows :].copy() if masked else None,  # type: ignore[index]
             "progress": self._progress,
+            "games": self._games.state(),
             "envs": self._stepper.state(),
         }
 
-    def restore(self, state: Mapping[str, Any], steps: int) -> None:
-        """Raises NotRestorableError, and is then fresh."""
+    def restore(self, state: Mapping[str, Any], steps: int) -> str | None:
+        """Returns any doubt that it is exact. Raises NotRestorableError, and is then fresh."""
         tape = self._new_tape(steps)
         try:
             if np.shape(state["progress"]) != self._progress.shape:
@@ -103,10 +129,12 @@ class Collector:
                 table[tape.rows :] = saved
             if state["mask"] is not None and tape.mask is not None:
                 tape.mask[tape.rows :], tape.masked = state["mask"], True
-            self._stepper.restore(tape, state["envs"])
+            self._games.restore(state.get("games", self._games.state()))
+            doubt = self._stepper.restore(tape, state["envs"])
         except (LookupError, TypeError, ValueError) as error:
             raise NotRestorableError(f"the saved state doesn't fit ({error!r})") from None
         self._progress, self._last = np.array(state["progress"], np.float64), tape
+        return doubt
 
 
 def joined(parts: Sequence[Collected]) -> Collected:

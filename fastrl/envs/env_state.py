@@ -1,116 +1,122 @@
-"""Saving a plain environment in mid-episode: by its own `state_dict`, or by replaying."""
+"""The state of an environment that can be saved: its generators, gymnasium's wrappers, and the
+layers that have a `state_dict`."""
 
 import copy
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Mapping
+from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
-from gymnasium import Env, Wrapper
-from gymnasium.wrappers import TimeLimit
-from numpy.typing import NDArray
 
-_LONGEST_REPLAY = 100_000  # steps; the log of an episode that never ends would grow for good
+from fastrl.envs.layers import bases, has_state_dict, is_gymnasiums_wrapper, layers
+
+# What gymnasium's wrappers, for an Env or a VectorEnv, carry from one step to the next.
+_WRAPPER_STATE = {
+    "AtariPreprocessing": "lives game_over obs_buffer",
+    "Autoreset": "autoreset",
+    "DelayObservation": "observation_queue",
+    "FrameStackObservation": "obs_queue padding_value",
+    "MaxAndSkipObservation": "_obs_buffer",
+    "NormalizeObservation": "obs_rms.mean obs_rms.var obs_rms.count",
+    "NormalizeReward": "return_rms.mean return_rms.var return_rms.count discounted_reward "
+    "accumulated_reward _prev_dones",
+    "RecordEpisodeStatistics": "episode_returns episode_lengths prev_dones",
+    "StickyAction": "last_action is_sticky_actions num_repeats repeats_taken",
+    "SyncVectorEnv": "_autoreset_envs _env_obs",
+    "TimeAwareObservation": "timesteps",
+    "TimeLimit": "_elapsed_steps",
+}
 
 
 class NotRestorableError(Exception):
-    """Its message is the reason."""
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    yield env
-    if isinstance(env, Wrapper) or (env is not env.unwrapped and hasattr(env, "env")):
-        yield from _layers(env.env)
-
-
-def _owners(env: Any) -> list[Any]:
-    return [
-        x for x in _layers(env) if hasattr(type(x), "state_dict") and hasattr(x, "load_state_dict")
-    ]
+    """The environments can't be put back where they were. The message is the reason."""
 
 
 def offers_state(env: Any) -> bool:
-    return bool(_owners(env))
+    return any(map(has_state_dict, layers(env)))
 
 
-def own_state(env: Any) -> dict[str, Any]:
-    """From each layer that has a `state_dict`, with the generator and the time limit's count."""
-    generator = env.unwrapped._np_random
-    return {
-        "layers": [[type(x).__name__, copy.deepcopy(x.state_dict())] for x in _owners(env)],
-        "elapsed": [x._elapsed_steps for x in _layers(env) if isinstance(x, TimeLimit)],
-        "generator": generator and generator.bit_generator.state,
-    }
+@cache
+def _attributes(kind: type) -> list[str]:
+    names = (base.__name__ for base in kind.__mro__ if is_gymnasiums_wrapper(base))
+    return [attribute for name in names for attribute in _WRAPPER_STATE.get(name, "").split()]
 
 
-def load_own_state(env: Any, state: Mapping[str, Any]) -> None:
-    owners, limits = _owners(env), [x for x in _layers(env) if isinstance(x, TimeLimit)]
-    names = [name for name, _ in state["layers"]]
-    if [type(x).__name__ for x in owners] != names or len(limits) != len(state["elapsed"]):
-        raise NotRestorableError(f"the saved state is that of {names}, and this is {env}")
-    env.reset(seed=0)  # gymnasium's wrappers refuse a step before the first reset
-    if state["generator"]:
-        env.unwrapped.np_random.bit_generator.state = state["generator"]
-    for limit, elapsed in zip(limits, state["elapsed"], strict=True):
-        limit._elapsed_steps = elapsed
-    for owner, (_, saved) in zip(owners, state["layers"], strict=True):
-        owner.load_state_dict(copy.deepcopy(saved))
+def wrapper_state(layer: Any) -> dict[str, Any]:
+    """The attributes that a layer has as one of gymnasium's wrappers. They are not copied."""
+    names = _attributes(type(layer))  # type: ignore[arg-type]
+    return {x: attrgetter(x)(layer) for x in names if x.partition(".")[0] in vars(layer)}
 
 
-class EpisodeLog:
-    """How each environment's open episode began, and the actions and rewards since."""
+def generator_state(generator: Any) -> Any:
+    """The state of a NumPy generator of either kind as plain values, and otherwise None."""
+    if isinstance(generator, np.random.Generator):
+        return _listed(generator.bit_generator.state)
+    if isinstance(generator, np.random.RandomState):
+        return _listed(generator.get_state(legacy=False))
+    return None
 
-    def __init__(self, count: int, seed: int) -> None:
-        self.steps = 0  # before the present rollout
-        # The step at which each began, with its seed or else its generator's state.
-        self.began: list[tuple[int, Any]] = [(0, seed + i) for i in range(count)]
-        self._rollouts: deque[tuple[int, NDArray[Any], NDArray[Any]]] = deque()
 
-    def add(self, action: NDArray[Any], reward: NDArray[Any]) -> None:
-        self._rollouts.append((self.steps, action, reward.copy()))
-        self.steps += len(action)
-        oldest = max(min([step for step, _ in self.began]), self.steps - _LONGEST_REPLAY)
-        while len(self._rollouts) > 1 and self._rollouts[1][0] <= oldest:
-            self._rollouts.popleft()
+def _listed(state: Any) -> Any:
+    if isinstance(state, dict):
+        return {key: _listed(value) for key, value in state.items()}
+    return state.tolist() if isinstance(state, np.ndarray) else state
 
-    def state(self) -> list[dict[str, Any]]:
-        first = self._rollouts[0][0]
-        if min(step for step, _ in self.began) < first:
-            raise NotRestorableError(f"an episode has run for over {_LONGEST_REPLAY:,} steps")
-        action, reward = (np.concatenate([x[k] for x in self._rollouts]) for k in (1, 2))
-        return [
-            {
-                "start": start,
-                "action": action[step - first :, i],
-                "reward": reward[step - first :, i],
-            }
-            for i, (step, start) in enumerate(self.began)
+
+class EnvState:
+    """Takes the state of one Env or VectorEnv, and puts it back."""
+
+    def __init__(self, env: Any) -> None:
+        self._bases = bases(env)
+        self._wrappers = [x for x in layers(env) if wrapper_state(x)]
+        self._owners = [x for x in layers(env) if has_state_dict(x)]
+
+    def take(self, own: bool = True) -> dict[str, Any]:
+        """A copy of it. `own` includes each `state_dict`, which may need a reset first."""
+        state = {
+            "generators": [generator_state(getattr(x, "np_random", None)) for x in self._bases],
+            "wrappers": [[type(x).__name__, _copied(wrapper_state(x))] for x in self._wrappers],
+        }
+        if own:
+            state["layers"] = [[type(x).__name__, _copied(x.state_dict())] for x in self._owners]
+        return state
+
+    def put(self, state: Mapping[str, Any]) -> None:
+        """Puts back the parts that `state` has."""
+        for base, saved in zip(self._bases, state.get("generators", ()), strict=False):
+            if saved and isinstance(generator := base.np_random, np.random.RandomState):
+                generator.set_state(saved)
+            elif saved:
+                generator.bit_generator.state = saved
+        for layer, saved in _paired(self._wrappers, state.get("wrappers")):
+            for name in wrapper_state(layer).keys() & saved.keys():
+                holder, _, last = name.rpartition(".")
+                setattr(getattr(layer, holder) if holder else layer, last, saved[name])
+        for layer, saved in _paired(self._owners, state.get("layers")):
+            layer.load_state_dict(saved)
+
+    def from_first_release(self, state: Mapping[str, Any]) -> dict[str, Any]:
+        """A state as the first release saved it, when of the wrappers only time limits were."""
+        elapsed = list(state["elapsed"])
+        wrappers = [
+            [type(x).__name__, {"_elapsed_steps": elapsed.pop(0)} if limits and elapsed else {}]
+            for x in self._wrappers
+            for limits in ["_elapsed_steps" in wrapper_state(x)]
         ]
+        return {"generators": [state["generator"]], "wrappers": wrappers, "layers": state["layers"]}
 
-    def replay(
-        self,
-        envs: list[Env[Any, Any]],
-        episodes: list[dict[str, Any]],
-        to_env: Callable[[NDArray[Any]], Any],
-    ) -> list[Any]:
-        """Brings the environments to where the episodes were, and returns their observations."""
-        self.steps = max(len(episode["action"]) for episode in episodes)
-        like = episodes[0]["action"]
-        actions = np.zeros((self.steps, len(envs), *like.shape[1:]), like.dtype)
-        rewards = np.zeros((self.steps, len(envs)), np.float32)
-        seen = []
-        for i, (env, episode) in enumerate(zip(envs, episodes, strict=True)):
-            start, first = episode["start"], self.steps - len(episode["action"])
-            self.began[i] = first, start
-            actions[first:, i], rewards[first:, i] = episode["action"], episode["reward"]
-            obs, _ = env.reset(seed=start if isinstance(start, int) else 0)
-            if not isinstance(start, int):
-                env.unwrapped.np_random.bit_generator.state = start
-                obs, _ = env.reset()
-            for action, expected in zip(to_env(episode["action"]), episode["reward"], strict=True):
-                obs, reward, terminated, truncated, _ = env.step(action)
-                if terminated or truncated or np.float32(reward) != expected:
-                    raise NotRestorableError("replaying an episode gave other rewards, or ended it")
-            seen.append(obs)
-        self._rollouts = deque([(0, actions, rewards)])
-        return seen
+
+def _copied(state: Any) -> Any:
+    """A deep copy. Most episodes end with only a time limit's count to copy, which needs none."""
+    flat = type(state) is dict and all(type(x) is int for x in state.values())
+    return dict(state) if flat else copy.deepcopy(state)
+
+
+def _paired(present: list[Any], saved: Any) -> list[tuple[Any, Any]]:
+    if saved is None:
+        return []
+    mine, theirs = [type(x).__name__ for x in present], [name for name, _ in saved]
+    if mine != theirs:
+        raise NotRestorableError(f"the saved state is that of {theirs}, and these are {mine}")
+    return [(layer, _copied(state)) for layer, (_, state) in zip(present, saved, strict=True)]

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._extension import core
+from fastrl.envs.games import End, Games, Score
 from fastrl.envs.transitions import Transitions
 
 
@@ -27,9 +28,25 @@ class Episodes(NamedTuple):
             np.concatenate([part.progress for part in parts]),
         )
 
+    def as_games(self, games: Games, ends: Sequence[End]) -> "Episodes":
+        """Those that ended a game, with its score."""
+        games.recorded = games.recorded or any(end.record for end in ends)
+        if not games.recorded:
+            return self
+        each = zip(ends, map(Score, self.returns, self.lengths), strict=True)
+        scores = {k: x for k, pair in enumerate(each) if (x := games.score(*pair))}
+        return self._replace(
+            returns=[score.total for score in scores.values()],
+            lengths=[score.length for score in scores.values()],
+            info=[self.info[k] for k in scores] if self.info else (),
+        )
+
 
 def follow(
-    data: Transitions, gamma: float, progress: NDArray[np.float64], info: Sequence[Sequence[float]]
+    data: Transitions,
+    gamma: float,
+    progress: NDArray[np.float64],
+    info: Sequence[Sequence[float]] = (),
 ) -> Episodes:
     """Goes on from `progress`, which is left unchanged."""
     progress, discounted = progress.copy(), np.empty(data.reward.shape)

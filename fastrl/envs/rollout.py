@@ -45,7 +45,8 @@ class Rollout:
     log_prob: Tensor | None = None
     # The episodes that were under way at the first step; see core.follow_episodes.
     _progress: NDArray[np.float64] | None = field(default=None, repr=False, kw_only=True)
-    _info: Sequence[Sequence[float]] = field(default=(), repr=False, kw_only=True)  # see Episodes
+    # The episodes as the environments gave them, whatever is done to the rewards afterwards.
+    _episodes: Any = field(default=None, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if self.valid is None:
@@ -63,7 +64,7 @@ class Rollout:
             for name in _REQUIRED + _OPTIONAL
             if (value := getattr(self, name)) is not None
         }
-        return Rollout(**moved, _progress=self._progress, _info=self._info)
+        return Rollout(**moved, _progress=self._progress, _episodes=self._episodes)
 
     @classmethod
     def from_episodes(cls, episodes: Iterable[Sequence[Mapping[str, Any]]]) -> "Rollout":

@@ -11,6 +11,7 @@ from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
 from fastrl.envs.compiled import CompiledEnv, has_twin, is_library, twin_takes
+from fastrl.envs.layers import bases
 from fastrl.spaces.stored import interchangeable, within
 
 EnvSource: TypeAlias = str | Env[Any, Any] | VectorEnv | Callable[..., Env[Any, Any] | VectorEnv]
@@ -22,6 +23,7 @@ class Environments:
     live: list[Env[Any, Any]] | VectorEnv
     owned: bool  # made by fastrl, which therefore closes them
     from_id: bool = False
+    loan: Any = None  # of an actor's statistics, while it plays here
 
     def __len__(self) -> int:
         return len(self.live) if isinstance(self.live, list) else self.live.num_envs
@@ -41,8 +43,15 @@ class Environments:
     def backend(self) -> str:
         return "compiled" if isinstance(self.live, CompiledEnv) else "gymnasium"
 
+    @property
+    def reachable(self) -> bool:
+        """Whether the user's code may hold them: it gave them, or its factory made them."""
+        return not (self.from_id or (self.owned and self.backend == "compiled"))
+
     def overlap(self, others: "Environments") -> bool:
-        mine, theirs = ({id(env.unwrapped) for env in each.parts} for each in (self, others))
+        mine, theirs = (
+            {id(base) for env in each.parts for base in bases(env)} for each in (self, others)
+        )
         return bool(mine & theirs)
 
     def close(self) -> None:

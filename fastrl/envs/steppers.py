@@ -11,20 +11,16 @@ from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker, TimeLimit
 from numpy.typing import NDArray
 
 from fastrl._extension import core
+from fastrl.envs.action_log import Mark, Steps, checksum
 from fastrl.envs.compiled import CompiledEnv
-from fastrl.envs.env_state import (
-    EpisodeLog,
-    NotRestorableError,
-    load_own_state,
-    offers_state,
-    own_state,
-)
+from fastrl.envs.games import End, record_in, record_key, recorder_of, reset_after
+from fastrl.envs.history import History, MismatchError
 from fastrl.envs.sources import Environments
-from fastrl.envs.tape import Tape
+from fastrl.envs.tape import Tape, as_reward
 from fastrl.envs.transitions import describe
 from fastrl.envs.vector_steps import VectorSteps, wanted_info
 
-_NO_STATE = "the environment has no state_dict and load_state_dict"
+_OTHER_OUTCOME, _OTHER_OBSERVATION = "other rewards or ends", "another observation"
 
 
 class Acting(Protocol):
@@ -44,8 +40,11 @@ class Stepper(Protocol):
     def start(self, tape: Tape, seed: int) -> None: ...
     def run(self, tape: Tape, acting: Acting) -> None: ...
     def state(self) -> Any: ...
-    def restore(self, tape: Tape, state: Any) -> None:
-        """The tape's last observations are the saved ones. Both raise NotRestorableError."""
+    def restore(self, tape: Tape, state: Any) -> str | None:
+        """Returns any doubt that it is exact. The tape's last observations are the saved ones.
+
+        Like `state`, it raises NotRestorableError.
+        """
 
 
 def stepper_for(envs: Environments, info_keys: Sequence[str]) -> Stepper:
@@ -75,12 +74,12 @@ class ListStepper:
 
     def __init__(self, envs: list[Env[Any, Any]], info_keys: Sequence[str], from_id: bool) -> None:
         self._envs, self._info_keys = envs, info_keys
-        self._replays = from_id and not offers_state(envs[0])
-        self._log: EpisodeLog | None = None
+        self._history = History(envs, vector=False)
+        self._recorders, self._record_key = list(map(recorder_of, envs)), record_key(envs[0])
         self._checked_by_gymnasium = from_id
 
     def start(self, tape: Tape, seed: int) -> None:
-        self._log = EpisodeLog(len(self._envs), seed) if self._replays else None
+        self._history.before_seeding(seed)
         for row, env in enumerate(self._envs):
             obs, info = env.reset(seed=seed + row)
             tape.write_obs(row, obs)
@@ -88,6 +87,7 @@ class ListStepper:
                 tape.write_mask(row, info["action_mask"])
 
     def run(self, tape: Tape, acting: Acting) -> None:
+        self._history.before_rollout()
         as_ints, write_step = _takes_ints(tape), partial(self._write_step, tape)
         obs = None if tape.observations.nested else tape.obs[0]
         roller = core.ListRoller(self._envs, obs, tape.reward, as_ints, write_step)
@@ -102,8 +102,7 @@ class ListStepper:
                 tape.finish()
             case _:
                 _run(tape, acting, lambda t, x: roller.step(t, x.astype(dtype, copy=False)))
-        if self._log:
-            self._log.add(acting.action, tape.by_step(tape.reward))
+        self._history.after_rollout(tape, acting.action)
         if self._checked_by_gymnasium:
             self._envs, self._checked_by_gymnasium = list(map(_unchecked, self._envs)), False
 
@@ -114,47 +113,51 @@ class ListStepper:
         if terminated or truncated:
             tape.terminated[row], tape.truncated[row] = bool(terminated), bool(truncated)
             tape.write_final_obs(row, obs)
-            obs, info = self._next_episode(tape, t, i, info)
+            obs, info = self._next_episode(tape, t, i, info, bool(truncated))
         tape.write_obs(row + tape.envs, obs)
         if "action_mask" in info:
             tape.write_mask(row + tape.envs, info["action_mask"])
 
-    def _next_episode(self, tape: Tape, t: int, i: int, info: Any) -> tuple[Any, Any]:
-        env, log = self._envs[i], self._log
+    def _next_episode(
+        self, tape: Tape, t: int, i: int, info: Any, truncated: bool
+    ) -> tuple[Any, Any]:
         if self._info_keys:
             tape.final_info.append(wanted_info(info, self._info_keys))
-        if log:
-            log.began[i] = log.steps + t + 1, env.unwrapped.np_random.bit_generator.state
-        return env.reset()
+        self._history.before_reset(i, t + 1)
+        end = End(i, record_in(info, self._record_key), truncated)
+        end, obs, info = reset_after(self._envs[i], self._recorders[i], end)
+        tape.ends.append(end)
+        return obs, info
 
     def state(self) -> Any:
-        if self._log:
-            return {"replay": self._log.state()}
-        if not offers_state(self._envs[0]):
-            raise NotRestorableError(_NO_STATE)
-        return {"own": list(map(own_state, self._envs))}
+        return self._history.state()
 
-    def restore(self, tape: Tape, state: Mapping[str, Any]) -> None:
-        if "own" in state:
-            for env, own in zip(self._envs, state["own"], strict=True):
-                load_own_state(env, own)
-            return
-        if "replay" not in state or offers_state(self._envs[0]):
-            raise NotRestorableError("the saved state is that of another kind of environment")
+    def restore(self, tape: Tape, state: Mapping[str, Any]) -> str | None:
+        return self._history.restore(state, partial(self._replay, tape))
 
-        def to_env(actions: NDArray[Any]) -> Any:
-            mapped = tape.actions.to_env(np.ascontiguousarray(actions))
-            return (
-                mapped.tolist()
-                if _takes_ints(tape)
-                else [mapped[k, ...] for k in range(len(mapped))]
-            )
+    def _replay(self, tape: Tape, i: int, mark: Mark, steps: Steps) -> None:
+        env, conform = self._envs[i], partial(tape.observations.conform, "obs")
+        obs = env.reset(seed=mark.seed)[0] if mark.resets else None
+        actions = tape.actions.to_env(np.ascontiguousarray(steps.action))
+        for t in range(len(actions)):
+            action = actions[t].item() if _takes_ints(tape) else actions[t, ...]
+            obs, reward, terminated, truncated, _ = env.step(action)
+            end = checksum(conform(obs)) if terminated or truncated else 0
+            if np.float32(as_reward(reward)) != steps.reward[t] or bool(end) != bool(steps.end[t]):
+                raise MismatchError(_OTHER_OUTCOME)
+            if end != steps.end[t]:
+                raise MismatchError(_OTHER_OBSERVATION)
+            if end:
+                self._history.before_reset(i, t + 1 - len(actions))
+                obs, _ = env.reset()
+        _require_last(tape, conform(obs), tape.rows + i)
 
-        self._log = EpisodeLog(len(self._envs), 0)
-        for i, obs in enumerate(self._log.replay(self._envs, state["replay"], to_env)):
-            parts = zip(tape.obs, tape.observations.conform("obs", obs), strict=True)
-            if not all(np.array_equal(table[tape.rows + i], part) for table, part in parts):
-                raise NotRestorableError("replaying an episode gave another observation")
+
+def _require_last(tape: Tape, obs: Sequence[NDArray[Any]], rows: int | slice) -> None:
+    if not all(
+        np.array_equal(table[rows], part) for table, part in zip(tape.obs, obs, strict=True)
+    ):
+        raise MismatchError(_OTHER_OBSERVATION)
 
 
 def _parts(result: Any, row: int, envs: int) -> Any:
@@ -185,9 +188,10 @@ def _takes_ints(tape: Tape) -> bool:
 
 class VectorStepper:
     def __init__(self, env: VectorEnv, info_keys: Sequence[str]) -> None:
-        self._steps = VectorSteps(env, info_keys)
+        self._steps, self._history = VectorSteps(env, info_keys), History([env], vector=True)
 
     def start(self, tape: Tape, seed: int) -> None:
+        self._history.before_seeding(seed)
         self._write_state(tape, 0, *self._steps.reset(seed))
 
     def run(self, tape: Tape, acting: Acting) -> None:
@@ -199,9 +203,12 @@ class VectorStepper:
             for i, obs in result.final_obs.items():
                 tape.write_final_obs(rows.start + i, obs)
             tape.final_info += result.final_info.values()
+            tape.ends += result.ends
             self._write_state(tape, rows.stop, result.obs, result.masks)
 
+        self._history.before_rollout(resetting=self._steps.resetting.copy())
         _run(tape, acting, step)
+        self._history.after_rollout(tape, acting.action)
 
     @staticmethod
     def _write_state(tape: Tape, row: int, obs: Any, masks: dict[int, Any]) -> None:
@@ -210,13 +217,24 @@ class VectorStepper:
             tape.write_mask(row + i, mask)
 
     def state(self) -> Any:
-        if not offers_state(self._steps.env):
-            raise NotRestorableError(_NO_STATE)
-        return {"vector": own_state(self._steps.env), "resetting": self._steps.resetting.copy()}
+        return {**self._history.state(), "resetting": self._steps.resetting.copy()}
 
-    def restore(self, tape: Tape, state: Mapping[str, Any]) -> None:
-        load_own_state(self._steps.env, state["vector"])
-        self._steps.resetting[:] = state["resetting"]
+    def restore(self, tape: Tape, state: Mapping[str, Any]) -> str | None:
+        doubt = self._history.restore(state, partial(self._replay, tape))
+        self._steps.resetting = np.array(state["resetting"]).reshape(tape.envs)
+        return doubt
+
+    def _replay(self, tape: Tape, _: int, mark: Mark, steps: Steps) -> None:
+        conform = partial(tape.observations.conform, "obs")
+        self._steps.resetting = np.array(mark.state["resetting"]).reshape(tape.envs)
+        for action, reward, ends in zip(*steps, strict=True):
+            result = self._steps.step(tape.actions.to_env(np.ascontiguousarray(action)))
+            found = {i: checksum(conform(obs)) for i, obs in result.final_obs.items()}
+            if not np.array_equal(result.reward.astype(np.float32), reward):
+                raise MismatchError(_OTHER_OUTCOME)
+            if found != {i: end for i, end in enumerate(ends) if end}:
+                raise MismatchError(_OTHER_OBSERVATION)
+        _require_last(tape, conform(result.obs, (tape.envs,)), slice(tape.rows, None))
 
 
 class CompiledStepper:

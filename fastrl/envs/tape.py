@@ -5,10 +5,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from fastrl.envs.games import End
 from fastrl.envs.transitions import Transitions, describe, valid_rows
 from fastrl.spaces.actions import ActionLayout
 from fastrl.spaces.leaves import SCALAR
 from fastrl.spaces.observations import ObservationLayout
+
+
+def as_reward(reward: Any) -> Any:
+    """A Python number, from whatever scalar or array of one an environment gave."""
+    return reward.item() if hasattr(reward, "item") else float(reward)
 
 
 class Tape:
@@ -33,6 +39,7 @@ class Tape:
         self.masked = False
         self.final_rows: list[int] = []
         self.final_info: list[list[float]] = []
+        self.ends: list[End] = []  # in the order of their rows; a compiled environment has none
         self._make_views()
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -56,7 +63,7 @@ class Tape:
         self.terminated.fill(False)
         self.truncated.fill(False)
         self.final_rows.clear()
-        self.final_info = []
+        self.final_info, self.ends = [], []
 
     def write_obs(self, row: int, obs: Any) -> None:
         for table, part in zip(self.obs, self._conform("obs", row, obs), strict=True):
@@ -74,7 +81,7 @@ class Tape:
 
     def write_reward(self, row: int, reward: Any) -> None:
         try:
-            self.reward[row] = reward.item() if hasattr(reward, "item") else float(reward)
+            self.reward[row] = as_reward(reward)
         except (TypeError, ValueError, RuntimeError, OverflowError):
             problem = f"must be one number, got {reward!r:.60}"
             raise ValueError(describe("reward", row, problem, self.envs)) from None

@@ -4,9 +4,15 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
+
+from fastrl.envs.games import End, Score, record_in, record_key
+
+# Before this, gymnasium's vector wrapper left each episode's first step out in same-step mode.
+_SAME_STEP_RECORDS_HOLD = tuple(map(int, gym.__version__.split(".")[:2])) >= (1, 4)
 
 
 class VectorStep(NamedTuple):
@@ -18,6 +24,7 @@ class VectorStep(NamedTuple):
     final_obs: dict[int, Any]  # by environment, where an episode ended
     final_info: dict[int, list[float]]  # the same, for the wanted keys
     masks: dict[int, Any]  # by environment, for `obs`
+    ends: list[End]
 
 
 def wanted_info(info: Mapping[str, Any], keys: Sequence[str]) -> list[float]:
@@ -34,7 +41,7 @@ def wanted_info(info: Mapping[str, Any], keys: Sequence[str]) -> list[float]:
 
 class VectorSteps:
     def __init__(self, env: VectorEnv, info_keys: Sequence[str]) -> None:
-        self.env, self._info_keys = env, info_keys
+        self.env, self._info_keys, self._record_key = env, info_keys, record_key(env)
         # Before gymnasium 1.4, vector environments of one class shared their metadata.
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         if mode is None:
@@ -56,7 +63,7 @@ class VectorSteps:
         truncated = self._one_each("truncated", truncated, np.bool_) & valid
         ended = terminated | truncated
         masks = dict(_entries(info, "action_mask", ~ended | same_step))
-        final_obs, final_info = {}, {}
+        final_obs, final_info, ends = {}, {}, []
         if ended.any():
             which = np.flatnonzero(ended).tolist()
             if not same_step:
@@ -67,12 +74,23 @@ class VectorSteps:
                 own = _own_info(info, i)
                 own = own.get("final_info", {}) if same_step else own
                 final_info[i] = wanted_info(own, self._info_keys)
+            ends = [End(i, self._record(info, i), bool(truncated[i])) for i in which]
             if self._mode is AutoresetMode.DISABLED:
                 obs, info = self.env.reset(options={"reset_mask": ended.copy()})
                 masks.update(_entries(info, "action_mask", ended))
         if self._mode is AutoresetMode.NEXT_STEP:
             self.resetting = ended
-        return VectorStep(obs, reward, terminated, truncated, valid, final_obs, final_info, masks)
+        return VectorStep(
+            obs, reward, terminated, truncated, valid, final_obs, final_info, masks, ends
+        )
+
+    def _record(self, info: Any, i: int) -> Score | None:
+        key, same_step = self._record_key, self._mode is AutoresetMode.SAME_STEP
+        if isinstance(info, dict) and key not in info and key not in info.get("final_info", ()):
+            return None
+        own = _own_info(info, i)
+        inner = record_in(own.get("final_info"), key) if same_step else None
+        return inner or (record_in(own, key) if not same_step or _SAME_STEP_RECORDS_HOLD else None)
 
     def _one_each(self, name: str, values: Any, dtype: type) -> NDArray[Any]:
         array: NDArray[Any] = np.array(values, dtype)

@@ -86,6 +86,15 @@ class ObservationNormalizer(nn.Module):
         limit = self._clip * (self.variance + _EPSILON).sqrt().cpu().numpy()
         return float((abs(table - self.mean.cpu().numpy()) > limit).any(1).mean())
 
+    def _size_of(self, leaf: int) -> float:
+        """About how large that leaf's values have been; 0 where that isn't known."""
+        if leaf not in self._tracked or self.count.item() == 0:
+            return 0.0
+        first = sum(self._sizes[: self._tracked.index(leaf)])
+        span = slice(first, first + self._layout.leaves[leaf].size)
+        mean, variance = (x.numpy(force=True)[span] for x in (self.mean, self.variance))
+        return float((abs(mean) + np.sqrt(variance)).max())
+
     def _wants_priming(self) -> bool:
         return bool(self._tracked) and not self.frozen and self.count.item() == 0
 

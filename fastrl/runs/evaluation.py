@@ -1,22 +1,26 @@
 """Scoring an agent, or any function from observation to action, on whole episodes."""
 
-import math
+import sys
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium import Env
-from gymnasium.vector import VectorEnv
 from numpy.typing import NDArray
 
 from fastrl._arguments import integer, names
-from fastrl.envs.actors import Act, Acts, as_function, environments_for, first_seed
-from fastrl.envs.sources import EnvSource
-from fastrl.envs.vector_steps import VectorSteps, pick, wanted_info
+from fastrl.envs.actors import Acts, as_function, environments_for, first_seed, statistics_in
+from fastrl.envs.games import Games
+from fastrl.envs.layers import time_limit
+from fastrl.envs.playing import NotFiniteError, Played, Player
+from fastrl.envs.repeatability import ignores_seed, lasting_state
+from fastrl.envs.sources import Environments, EnvSource
+from fastrl.runs.progress import evaluation_bar
 
-_Episode: TypeAlias = tuple[float, int, list[float]]
+OnStep: TypeAlias = Callable[[int, int, int], None]  # episodes played, episodes wanted, the step
+
+_MOST_STEPS, _MOST_STEPS_WITHOUT_TIME_LIMIT = 100_000, 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,78 +54,129 @@ def evaluate(
     reset_options: Mapping[str, Any] | None = None,
     info_keys: Sequence[str] = (),
     env_kwargs: Mapping[str, Any] | None = None,
-    max_episode_steps: int = 100_000,
+    max_episode_steps: int = _MOST_STEPS,
+    progress: bool | None = None,
 ) -> Evaluation:
     """Runs `episodes` whole episodes. An agent acts deterministically.
 
     Each episode is reset with a seed of its own, so one `seed` gives every actor the same
     episodes, and short ones aren't favoured in a VectorEnv. An id means gymnasium's environment.
-    An episode that reaches `max_episode_steps` is cut there, with a warning.
+    Where a wrapper records whole games in `info["episode"]`, those are the episodes. The statistics
+    of wrappers such as NormalizeObservation are the agent's from training, frozen.
+
+    Args:
+        max_episode_steps: an episode that reaches it is cut there, with a warning.
+        progress: whether to show a bar; None shows one on a terminal or in a notebook.
     """
-    episodes, first = integer("episodes", episodes, 1), first_seed(seed)
-    act, limit = as_function(actor), integer("max_episode_steps", max_episode_steps, 1)
-    keys = names("info_keys", info_keys)
-    options = None if reset_options is None else dict(reset_options)
-    with environments_for(actor, source, env_kwargs) as envs:
-        results: list[_Episode] = []
-        while (done := len(results)) < episodes:
-            if isinstance(envs.live, list):
-                results.append(_episode(act, envs.live[0], first + done, options, limit, keys))
-            else:
-                played = _episodes(act, envs.live, first + done, options, limit, keys)
-                results += played[: episodes - done]
-    for number, (total, length, _) in enumerate(results):
-        if not math.isfinite(total):
-            raise ValueError(f"the reward at step {length - 1} of episode {number} is {total}")
-    returns, lengths, info = zip(*results, strict=True)
-    if cut := lengths.count(limit):
-        warnings.warn(f"{cut} of {episodes} episodes were cut at {limit:,} steps", stacklevel=2)
-    return Evaluation(
-        np.array(returns, np.float64),
-        np.array(lengths, np.int64),
-        dict(zip(keys, np.array(info, np.float64).T, strict=True)),
-    )
+    limit = integer("max_episode_steps", max_episode_steps, 1)
+    evaluator = Evaluator(episodes, seed, limit, "max_episode_steps", reset_options, info_keys)
+    with evaluation_bar(progress) as on_step:
+        return evaluator.run(actor, source, env_kwargs, on_step)
 
 
-def _episode(
-    act: Act,
-    env: Env[Any, Any],
-    seed: int,
-    options: dict[str, Any] | None,
-    limit: int,
-    keys: Sequence[str],
-) -> _Episode:
-    obs, info = env.reset(seed=seed, options=options and dict(options))
-    total, length, ended = 0.0, 0, False
-    while not ended and length < limit and math.isfinite(total):
-        obs, reward, terminated, truncated, info = env.step(act(obs, info.get("action_mask")))
-        total += reward.item() if hasattr(reward, "item") else float(reward)
-        length, ended = length + 1, bool(terminated or truncated)
-    return total, length, wanted_info(info, keys) if ended else [math.nan] * len(keys)
+class Evaluator:
+    """Plays the same episodes each time that it runs, and gives each of its warnings once.
 
+    Without a `limit`, it chooses one, and stops at the first episode that reaches it: the others
+    would most likely take as long. `limit_name` is how the user sets one.
+    """
 
-def _episodes(
-    act: Act,
-    env: VectorEnv,
-    seed: int,
-    options: dict[str, Any] | None,
-    limit: int,
-    keys: Sequence[str],
-) -> list[_Episode]:
-    """The first episode of each environment after a reset. Later ones only keep them in step."""
-    stepper = VectorSteps(env, keys)
-    obs, masks = stepper.reset(seed, options and dict(options))
-    totals, lengths = np.zeros(env.num_envs), np.zeros(env.num_envs, np.int64)
-    counting = np.ones(env.num_envs, np.bool_)
-    info = [[math.nan] * len(keys)] * env.num_envs
-    while counting.any():
-        step = stepper.step(
-            np.stack([act(pick(obs, i), masks.get(i)) for i in range(env.num_envs)])
+    def __init__(
+        self,
+        episodes: int,
+        seed: int,
+        limit: int | None,
+        limit_name: str,
+        reset_options: Mapping[str, Any] | None = None,
+        info_keys: Sequence[str] = (),
+    ) -> None:
+        self._episodes, self._first_seed = integer("episodes", episodes, 1), first_seed(seed)
+        self._limit, self._limit_name = limit, limit_name
+        self._options, self._keys = reset_options, names("info_keys", info_keys)
+        self._checked = self._has_cut = False
+
+    def run(
+        self,
+        actor: Any,
+        source: EnvSource,
+        env_kwargs: Mapping[str, Any] | None,
+        on_step: OnStep | None,
+    ) -> Evaluation:
+        act, played = as_function(actor), list[Played]()
+
+        def tell(step: int) -> None:
+            if on_step:
+                on_step(len(played), self._episodes, step)
+
+        with environments_for(actor, source, env_kwargs) as envs:
+            envs.loan.unscale_rewards()
+            limit = self._limit or _fitting_limit(actor, envs.parts[0])
+            games = Games(envs.parts[0], len(envs))
+            self._play(Player(act, games, limit, tell, self._options, self._keys), envs, played)
+            self._check(actor, envs)
+        if self._limit and (cut := sum(x.cut for x in played)) > 1:
+            _warn(f"{cut} of {self._episodes} episodes were cut at {limit:,} steps")
+        returns, lengths, info, _ = zip(*played, strict=True)
+        return Evaluation(
+            np.array(returns, np.float64),
+            np.array(lengths, np.int64),
+            dict(zip(self._keys, np.array(info, np.float64).T, strict=True)),
         )
-        totals[counting] += step.reward[counting]
-        lengths[counting] += 1
-        for i, values in step.final_info.items():
-            info[i] = values if counting[i] else info[i]
-        counting &= ~(step.terminated | step.truncated) & np.isfinite(totals) & (lengths < limit)
-        obs, masks = step.obs, step.masks
-    return list(zip(totals.tolist(), lengths.tolist(), info, strict=True))
+
+    def _play(self, player: Player, envs: Environments, played: list[Played]) -> None:
+        while (done := len(played)) < self._episodes:
+            envs.loan.renew()
+            recorded, self._seed = player.games.recorded, self._first_seed + done
+            try:
+                latest = player.play(envs.parts[0], self._seed)
+            except NotFiniteError as error:
+                reward, step, env = error.args
+                place = f"step {step} of episode {done + env}"
+                raise ValueError(f"the reward at {place} is {reward}") from None
+            if player.games.recorded and not recorded and (done or len(latest) > 1):
+                played.clear()  # a recorder has shown itself, so the earlier ends were only lives
+                continue
+            played += latest[: self._episodes - done]
+            if any(x.cut for x in played[done:]):
+                self._tell_of_cut(player.limit)
+                if self._limit is None:
+                    return
+
+    def _tell_of_cut(self, limit: int) -> None:
+        if not self._has_cut:
+            self._has_cut = True
+            stops = " An evaluation stops at such an episode." * (self._limit is None)
+            _warn(
+                f"an episode was cut at {limit:,} steps, since it had not ended.{stops} Give the "
+                f"environment a time limit, or use {self._limit_name} to set another cap"
+            )
+
+    def _check(self, actor: Any, envs: Environments) -> None:
+        if self._checked:
+            return
+        self._checked, env = True, envs.parts[0]
+        if ignores_seed(env, self._seed, self._options):
+            _warn(
+                f"{type(env.unwrapped).__name__} ignores the seed of reset, so this evaluation "
+                "can't be repeated, and other actors get other episodes"
+            )
+        elif statistics_in(actor) is not None and (lasting := lasting_state(env, self._options)):
+            _warn(
+                f"{lasting} outlives an episode, and isn't carried over from training, so the "
+                "policy may see other observations than it learned from; give the wrapper "
+                "state_dict and load_state_dict"
+            )
+
+
+def _fitting_limit(actor: Any, env: Any) -> int:
+    if declared := time_limit(env):
+        return max(declared, _MOST_STEPS)
+    return max(_MOST_STEPS_WITHOUT_TIME_LIMIT, 2 * int(actor._link.longest_episode))
+
+
+def _warn(message: str) -> None:
+    """Blames the caller of `evaluate`, whatever the depth."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_globals is globals():
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

@@ -2,44 +2,45 @@
 
 import csv
 import fcntl
-import io
 import math
 import os
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import ExitStack
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TextIO
 
 import tomli_w
 
 from fastrl._extras import needed
 from fastrl.files.atomic import remove_drafts, replacing
-from fastrl.files.state_file import PathLike
+from fastrl.files.state_file import PathLike, read_state
+from fastrl.runs.metrics import Metrics, Row
 
 CONFIG, METRICS = "config.toml", "metrics.csv"
 CHECKPOINT, BEST = "agent.safetensors", "best.safetensors"
 
 
 def holds_a_run(path: PathLike) -> bool:
-    return any((Path(path) / name).exists() for name in (CONFIG, METRICS, CHECKPOINT))
-
-
-def read_metrics(path: Path) -> Iterator[list[str]]:
-    """The header, and then each whole row: a kill may have cut the last one short."""
-    if path.exists():
-        with path.open(newline="", encoding="utf-8") as file:
-            yield from csv.reader(line for line in file if line.endswith("\n"))
+    """Whether it has a run's files. A run that failed before its first step doesn't count."""
+    metrics, checkpoint = Path(path, METRICS), Path(path, CHECKPOINT)
+    if checkpoint.exists() and not (metrics.exists() and metrics.stat().st_size):
+        with suppress(ValueError, KeyError):
+            return bool(read_state(checkpoint, "checkpoint", mapped=True)["steps"])
+    return any(Path(path, name).exists() for name in (CONFIG, METRICS, CHECKPOINT))
 
 
 class RunFolder:
-    """Open for writing, by this process alone. The run in it is taken to have reached `steps`."""
+    """A run folder that is open for writing, by this process alone."""
 
-    def __init__(self, path: Path, steps: int) -> None:
-        self._path, self._steps = path.resolve(), steps
+    def __init__(self, path: Path) -> None:
+        self._path = path.resolve()
         self.checkpoint, self.best = self._path / CHECKPOINT, self._path / BEST
         self._path.mkdir(parents=True, exist_ok=True)
         self._stack = ExitStack()
+        self._file: TextIO | None = None
+        self._board: Any = None
         descriptor = os.open(self._path, os.O_RDONLY)
         self._stack.callback(os.close, descriptor)
         try:
@@ -51,67 +52,76 @@ class RunFolder:
         except OSError:
             pass  # some network file systems have no locks
         remove_drafts(self._path)
-        self._file: io.TextIOWrapper | None = None
-        self._board: Any = None
 
-    def begin(self, description: Mapping[str, Any], best_by: str, tensorboard: bool) -> None:
-        with replacing(self._path / CONFIG) as draft:
-            draft.write_text(tomli_w.dumps(description), encoding="utf-8")
+    def read_back(self, steps: int, best_by: str, again: bool) -> None:
+        """Takes the metrics back to a run that has reached `steps`, and will log that row `again`.
+
+        A run that was killed has logged rows past its checkpoint.
+        """
         key, self._sign = best_by.removeprefix("-"), -1 if best_by.startswith("-") else 1
         self._best_column = "eval_return" if key == "return" else f"eval_info/{key}"
-        self._columns: list[str] = []
-        self._rewrite([])
-        self._started = time.perf_counter() - self._seconds
+        self._steps, self._best, last = steps - again, -math.inf, {"steps": 0.0, "seconds": 0.0}
+        earlier = Metrics(self._path / METRICS)
+        for last in (row for row in earlier if row["steps"] <= self._steps):
+            self._improves(last)
+        self._rewrite(earlier, [])
+        self._started = time.perf_counter() - (
+            0 if math.isnan(last["seconds"]) else last["seconds"]
+        )
+        if last["steps"] < steps and not again and self.checkpoint.exists():
+            warnings.warn(
+                f"{self._path / METRICS} has no rows from step {last['steps']:,.0f} to {steps:,}",
+                stacklevel=2,
+            )
+
+    def begin(self, description: Mapping[str, Any], tensorboard: bool) -> None:
+        with replacing(self._path / CONFIG) as draft:
+            draft.write_text(tomli_w.dumps(description), encoding="utf-8")
         if tensorboard:
             needed("tensorboard", "tensorboard=True")
             writer = needed("torch.utils.tensorboard", "tensorboard=True").SummaryWriter
             self._board = self._stack.enter_context(writer(self._path, purge_step=self._steps + 1))
 
-    def _rewrite(self, columns: list[str]) -> None:
-        """Adds any new columns, and drops the rows that a killed run logged past its checkpoint."""
-        path = self._path / METRICS
-        if self._file:
-            self._file.close()
-        rows = read_metrics(path)
-        earlier = next(rows, [])
-        self._columns = list(dict.fromkeys(earlier + columns))
-        self._best, self._seconds = -math.inf, 0.0
+    def _rewrite(self, earlier: Metrics, columns: Iterable[str]) -> None:
+        """Writes the rows up to the run's steps again, with any new columns."""
+        path, self._columns = (
+            self._path / METRICS,
+            list(dict.fromkeys([*earlier.columns, *columns])),
+        )
+        if not self._columns and not path.exists():
+            return
         with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.DictWriter(file, self._columns, lineterminator="\n")
+            writer = self._writer_for(file)
             if self._columns:
                 writer.writeheader()
-            try:
-                for row in (dict(zip(earlier, cells, strict=True)) for cells in rows):
-                    if int(row["steps"]) <= self._steps:
-                        self._seconds = float(row["seconds"])
-                        self._improves(row)
-                        writer.writerow(row)
-            except (ValueError, KeyError):
-                raise ValueError(f"{path} was edited: a row doesn't fit its header") from None
+            writer.writerows(_cells(row) for row in earlier if row["steps"] <= self._steps)
+        if self._file:
+            self._file.close()
         self._file = path.open("a", newline="", encoding="utf-8", buffering=1)
+        self._writer = self._writer_for(self._file)
 
-    def _improves(self, row: Mapping[str, str]) -> bool:
+    def _writer_for(self, file: TextIO) -> "csv.DictWriter[str]":
+        return csv.DictWriter(file, self._columns, lineterminator="\n")
+
+    def _improves(self, row: Row) -> bool:
         """The later of two equal scores wins: it has learned for longer."""
-        if better := self._sign * float(row.get(self._best_column) or "nan") >= self._best:
-            self._best = self._sign * float(row[self._best_column])
+        score = self._sign * float(_cell(row.get(self._best_column, math.nan)) or "nan")
+        if better := score >= self._best:
+            self._best = score
         return better
 
     def log(self, stats: Mapping[str, Any]) -> bool:
         """Returns whether the row holds the best evaluation so far."""
-        numbers = {"steps": stats["steps"], "seconds": time.perf_counter() - self._started}
+        row = {"steps": stats["steps"], "seconds": time.perf_counter() - self._started}
         for name, value in stats.items():
-            if isinstance(
-                value, dict
-            ):  # after the prefix, no spreadsheet takes a key for a formula
-                numbers.update((f"{name}/{key}", x) for key, x in value.items())
-            else:
-                numbers[name] = value
-        if numbers.keys() - self._columns:
-            self._rewrite(list(numbers))
-        self._steps, row = stats["steps"], {name: _cell(x) for name, x in numbers.items()}
-        assert self._file is not None
-        self._file.write(",".join([row.get(name, "") for name in self._columns]) + "\n")
-        for name, value in numbers.items() if self._board else ():
+            # After the prefix, no spreadsheet takes a user's key for a formula.
+            parts = value.items() if isinstance(value, dict) else None
+            row.update([(name, value)] if parts is None else ((f"{name}/{k}", x) for k, x in parts))
+        if row.keys() - self._columns:
+            self._rewrite(Metrics(self._path / METRICS), row)
+        self._steps = stats["steps"]
+        self._writer.writerow(_cells(row))
+        for name, value in row.items() if self._board else ():
             if name != "steps" and not math.isnan(value):
                 self._board.add_scalar(name, value, self._steps)
         return self._improves(row)
@@ -123,11 +133,17 @@ class RunFolder:
 
     def close(self) -> None:
         with self._stack:
-            if getattr(self, "_file", None):
-                self._file.close()  # type: ignore[union-attr]
+            if self._file:
+                self._file.close()
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float):
-        return "" if math.isnan(value) else f"{value:.7g}"
-    return str(int(value))
+def _cells(row: Row) -> dict[str, str]:
+    return {name: _cell(value) for name, value in row.items()}
+
+
+def _cell(value: float) -> str:
+    """A whole number in full, and any other to the seven digits that float32 has."""
+    if math.isnan(value):
+        return ""
+    value = value if float(value).is_integer() else float(f"{value:.7g}")
+    return str(int(value)) if abs(value) < 2**53 and value == int(value) else f"{value:.7g}"

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from fastrl._arguments import suggestion
 from fastrl._extras import needed
-from fastrl.runs.folder import CONFIG, METRICS, read_metrics
+from fastrl.runs.folder import CONFIG, METRICS
+from fastrl.runs.metrics import Metrics
 from fastrl.runs.summary import interval
 
 _POINTS = 80
@@ -56,13 +57,13 @@ def read_runs(folders: Sequence[Path]) -> dict[str, list[Run]]:
 
 def _read(path: Path) -> Run:
     try:
-        config = tomllib.loads((path / CONFIG).read_text(encoding="utf-8"))
-        rows = read_metrics(path / METRICS)
-        names = next(rows, ["steps"])
-        cells = (float(cell or "nan") for row in rows for cell in row)
-        table = np.fromiter(cells, np.float64).reshape(-1, len(names))
+        config = tomllib.loads((path / CONFIG).read_text(encoding="utf-8-sig"))
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
+    metrics = Metrics(path / METRICS)
+    names = metrics.columns or ["steps"]
+    cells = (value for row in metrics for value in row.values())
+    table = np.fromiter(cells, np.float64).reshape(-1, len(names))
     return Run(path, config, dict(zip(names, table.T, strict=True)))
 
 

@@ -1,14 +1,14 @@
-"""The progress bar of `learn`."""
+"""The progress bars of `learn` and `evaluate`."""
 
 import math
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-_REFRESH_SECONDS = 0.1
+_REFRESH_SECONDS, _PATIENCE_SECONDS = 0.1, 1.0
 _RECENT_EPISODES = 20
 _SHOWN_ONLINE = (("eval_return", "eval"),)
 _SHOWN_OFFLINE = (("mean_q", "Q"), ("action_error", "action error"), *_SHOWN_ONLINE)
@@ -19,20 +19,29 @@ def interactive() -> bool:
     return "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
 
 
+def _display(transient: bool = False) -> Any:
+    from rich import progress  # here, since it takes 50 ms to import
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}", style="bold", markup=False),
+        progress.BarColumn(bar_width=16),
+        progress.TextColumn("{task.fields[status]}", markup=False),
+        progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
+        console=Console(stderr=True),
+        auto_refresh=False,
+        transient=transient,
+        redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
+    )
+
+
+def _playing(played: int, episodes: int, step: int) -> str:
+    return f"episode {played + 1} of {episodes}, step {step:,}"
+
+
 class ProgressBar:
     def __init__(self, title: str, first: int, last: int) -> None:
-        from rich import progress  # here, since it takes 50 ms to import
-        from rich.console import Console
-
-        self.display = progress.Progress(
-            progress.TextColumn("{task.description}", style="bold", markup=False),
-            progress.BarColumn(bar_width=16),
-            progress.TextColumn("{task.fields[status]}", markup=False),
-            progress.TimeRemainingColumn(compact=True, elapsed_when_finished=True),
-            console=Console(stderr=True),
-            auto_refresh=False,
-            redirect_stdout=sys.stdout is not None and sys.stdout.isatty(),
-        )
+        self.display = _display()
         self._task = self.display.add_task(title, total=max(last - first, 1), status="")
         self._first = self._steps = first
         self._recent: deque[tuple[int, float]] = deque(maxlen=_RECENT_EPISODES)
@@ -48,6 +57,11 @@ class ProgressBar:
                 self._latest[label] = value
         if time.perf_counter() - self._shown >= _REFRESH_SECONDS:
             self.refresh()
+
+    def evaluating(self, played: int, episodes: int, step: int) -> None:
+        if (now := time.perf_counter()) - self._shown >= _REFRESH_SECONDS:
+            self._shown, status = now, f"evaluating {_playing(played, episodes, step)}"
+            self.display.update(self._task, status=status, refresh=True)
 
     def refresh(self) -> None:
         self._shown = time.perf_counter()
@@ -71,3 +85,24 @@ def progress_bar(title: str, first: int, last: int) -> Iterator[ProgressBar]:
             yield bar
         finally:
             bar.refresh()
+
+
+@contextmanager
+def evaluation_bar(wanted: bool | None) -> Iterator[Callable[[int, int, int], None] | None]:
+    """Yields what to call at each step. Unasked, it shows only once the evaluation has lasted."""
+    if not (interactive() if wanted is None else wanted):
+        yield None
+        return
+    due, shown = time.perf_counter() + (0 if wanted else _PATIENCE_SECONDS), None
+
+    def on_step(played: int, episodes: int, step: int) -> None:
+        nonlocal due, shown
+        if (now := time.perf_counter()) >= due:
+            if shown is None:
+                display = stack.enter_context(_display(transient=not wanted))
+                shown = display, display.add_task("Evaluating", total=episodes, status="")
+            due, status = now + _REFRESH_SECONDS, _playing(played, episodes, step)
+            shown[0].update(shown[1], completed=played, status=status, refresh=True)
+
+    with ExitStack() as stack:
+        yield on_step

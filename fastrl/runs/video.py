@@ -10,6 +10,8 @@ from gymnasium import Env
 
 from fastrl._extras import needed
 from fastrl.envs.actors import as_function, environments_for, first_seed
+from fastrl.envs.games import Games
+from fastrl.envs.playing import Player
 from fastrl.envs.sources import factory_of
 from fastrl.files.atomic import replacing
 
@@ -34,7 +36,7 @@ def record_video(
     parameters = inspect.signature(factory_of(source)).parameters.values()
     if any(x.name == "render_mode" or x.kind is x.VAR_KEYWORD for x in parameters):
         env_kwargs = {**env_kwargs, "render_mode": "rgb_array"}
-    act, returns = as_function(agent), []
+    returns = []
     with environments_for(agent, source, env_kwargs) as envs, replacing(path) as draft:
         env = envs.parts[0]
         if not isinstance(env, Env) or env.render_mode != "rgb_array":
@@ -50,15 +52,15 @@ def record_video(
             draft.open("wb") as file,
             images.get_writer(file, format=path.suffix, **timing) as writer,
         ):
+
+            def film(step: int) -> None:
+                if step % stride == 0:
+                    writer.append_data(env.render())
+
+            envs.loan.unscale_rewards()
+            player = Player(as_function(agent), Games(env, 1), most_steps, film)
             for episode in range(episodes):
-                obs, info = env.reset(seed=first_seed(seed) + episode)
-                returns.append(0.0)
-                for step in range(most_steps):
-                    if step % stride == 0:
-                        writer.append_data(env.render())
-                    obs, reward, *ends, info = env.step(act(obs, info.get("action_mask")))
-                    returns[-1] += float(reward)
-                    if any(ends):
-                        break
-                writer.append_data(env.render())
+                envs.loan.renew()
+                returns.append(player.play(env, first_seed(seed) + episode)[0].total)
+                film(0)
     return returns

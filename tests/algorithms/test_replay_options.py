@@ -65,7 +65,7 @@ FIELDS = [
     (name, field.name)
     for name in ("bcq", "bc", "sac", "td3", "dqn")
     for field in dataclasses.fields(ALGORITHMS[name]._config_type)
-    if field.name != "info_keys"
+    if field.name not in ("info_keys", "mmap_dir")  # which change no weight
 ]
 
 

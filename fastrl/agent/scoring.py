@@ -1,0 +1,48 @@
+"""Evaluation in the course of training."""
+
+from contextlib import ExitStack, closing, suppress
+from typing import TYPE_CHECKING, Any
+
+from fastrl.agent.env_link import EnvLink
+from fastrl.agent.plan import LIMIT_NAME, Plan
+from fastrl.envs.env_state import EnvState, offers_state
+from fastrl.envs.sources import open_environments, require_spaces
+from fastrl.runs.evaluation import Evaluator
+from fastrl.runs.progress import ProgressBar
+
+if TYPE_CHECKING:
+    from fastrl.agent.base import Agent
+
+
+class Scoring:
+    """Scores the agent on an environment of its own, and on the same episodes each time."""
+
+    def __init__(self, agent: "Agent[Any, Any]", plan: Plan, stack: ExitStack) -> None:
+        link, self._agent = agent._link, agent
+        source = link.evaluation_source() if plan.eval_env is None else plan.eval_env
+        own = isinstance(link, EnvLink) and (source is link.maker or source == link.name)
+        envs = stack.enter_context(
+            closing(open_environments(source, 1, agent.config.env_kwargs if own else {}))
+        )
+        require_spaces(envs.spaces, link.spaces, link.inferred_actions)
+        if isinstance(link, EnvLink) and link.envs and link.envs.overlap(envs):
+            raise ValueError("eval_env is the environment that the agent learns in: give another")
+        self._env, self._as_made = envs.parts[0], None
+        if envs.owned and offers_state(self._env):
+            self._env.reset(seed=0)
+            with suppress(Exception):  # evaluation needs no `state_dict`
+                self._as_made = EnvState(self._env).take()
+        self._evaluator = Evaluator(
+            plan.eval_episodes,
+            agent.seed,
+            plan.eval_max_episode_steps,
+            LIMIT_NAME,
+            info_keys=getattr(agent.config, "info_keys", ()),
+        )
+
+    def score(self, bar: ProgressBar | None) -> dict[str, Any]:
+        if self._as_made:  # or wear from earlier evaluations would count, and differ on resuming
+            EnvState(self._env).put(self._as_made)
+        result = self._evaluator.run(self._agent, self._env, None, bar.evaluating if bar else None)
+        info = {key: float(values.mean()) for key, values in result.info.items()}
+        return {"eval_return": result.mean, "eval_info": info}

@@ -1,0 +1,62 @@
+"""Loading a run to go on with it. An edit to its settings is applied, or refused by name."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from fastrl.agent import checkpoints
+from fastrl.agent.offline import OfflineAgent
+from fastrl.agent.ranks import launched
+from fastrl.algorithms.registry import ALGORITHMS, rebuilt
+from fastrl.cli.terminal import show
+from fastrl.files.state_file import reading
+
+
+def edited_options(settings: Mapping[str, Any], saved: checkpoints.Saved) -> dict[str, Any]:
+    """Those that the settings give otherwise than the checkpoint has them."""
+    options, config_type = settings["options"], ALGORITHMS[settings["algorithm"]]._config_type
+    plain, defaults = config_type(**options)._to_plain(), config_type()._to_plain()
+    with reading(saved.path):
+        earlier = {**defaults, **saved.state["config"]}
+    return {name: value for name, value in options.items() if plain[name] != earlier[name]}
+
+
+def resumed(
+    settings: Mapping[str, Any], keywords: dict[str, Any], opened: Callable[[], Any]
+) -> Any:
+    """`opened` gives the source that the settings name."""
+    saved = checkpoints.read(settings["out"], False, {"distributed": launched()})
+    offline = issubclass(ALGORITHMS[settings["algorithm"]], OfflineAgent)
+    with reading(saved.path):
+        fixed = {name: saved.state[name] for name in ("algorithm", "seed", "init_from")}
+        earlier = dict(saved.state["source"])
+    for name, value in fixed.items():
+        if settings.get(name, value) != value:
+            raise ValueError(
+                f"{name} can't be changed on resuming: the run in {saved.path} has {value!r}. "
+                "`fastrl train --init-from` starts a new run from its weights"
+            )
+    edits = edited_options(settings, saved)
+    reopens = not offline or settings.get("moved") or _data_was_edited(settings, earlier)
+    agent = rebuilt(saved, opened() if reopens else None, keywords | edits)
+    for name, value in edits.items():
+        show(f"Changed {name} to {value!r}")
+    if offline and agent._link.fingerprint != earlier["fingerprint"]:
+        warnings.warn(f"{settings['source']} is other data than this run has had", stacklevel=2)
+    elif not offline and earlier["name"] not in (None, settings["source"]):
+        warnings.warn(
+            f"the run was on {earlier['name']}, so new episodes begin on {settings['source']}",
+            stacklevel=2,
+        )
+    return agent
+
+
+def _data_was_edited(settings: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
+    if not (origin := earlier["origin"]) or "source" not in settings:
+        return False
+    arguments = {name: x for name, x in origin["arguments"].items() if x is not None}
+    here = settings["source"] == earlier["name"] or Path(settings["source"]) == Path(
+        origin["source"]
+    )
+    return not here or any(arguments.get(name) != x for name, x in settings["dataset"].items())

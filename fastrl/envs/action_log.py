@@ -1,0 +1,100 @@
+"""The recent past of some environments, from which they can be replayed to the present.
+
+A replay both restores and verifies. It starts from a mark, a state that was taken some steps ago,
+and every reward and every episode's end since then must come out as it was logged.
+"""
+
+import zlib
+from collections import deque
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl.envs.env_state import NotRestorableError
+from fastrl.envs.tape import Tape
+
+_SHORTEST_REPLAY = 256  # steps, so that state which wasn't saved has time to show
+_LONGEST_REPLAY = 100_000  # the log of an episode that never ends would grow for good
+
+
+class Mark(NamedTuple):
+    step: int
+    state: Mapping[str, Any]  # see EnvState
+    resets: bool  # a reset follows it, with this seed
+    seed: int | None = None
+
+
+class Steps(NamedTuple):
+    action: NDArray[Any]
+    reward: NDArray[np.float32]
+    end: NDArray[np.int64]  # the checksum of the final observation, or 0 within an episode
+
+
+def checksum(parts: Iterable[NDArray[Any]]) -> int:
+    """A number above 0 for an observation's leaves."""
+    return 1 + zlib.crc32(b"".join([part.tobytes() for part in parts]))
+
+
+class ActionLog:
+    """It has one list of marks for each Env, or one for a whole VectorEnv."""
+
+    def __init__(self, lists: int) -> None:
+        self.steps = 0  # before the present rollout
+        self._marks: list[deque[Mark]] = [deque() for _ in range(lists)]
+        self._rollouts: deque[tuple[int, Steps]] = deque()
+        self._last_marked = -_SHORTEST_REPLAY
+
+    @property
+    def wants_mark(self) -> bool:
+        return self.steps - self._last_marked >= _SHORTEST_REPLAY
+
+    def mark(self, i: int, mark: Mark) -> None:
+        marks, self._last_marked = self._marks[i], mark.step
+        marks.append(mark)
+        while len(marks) > 1 and mark.step - marks[1].step >= _SHORTEST_REPLAY:
+            marks.popleft()
+
+    def add(self, tape: Tape, action: NDArray[Any]) -> None:
+        end = np.zeros(tape.rows, np.int64)
+        for row in tape.final_rows:
+            end[row] = checksum([table[row] for table in tape.next_obs])
+        self._append(Steps(action, tape.by_step(tape.reward).copy(), tape.by_step(end)))
+        needed = min([marks[0].step for marks in self._marks if marks], default=self.steps)
+        oldest = max(needed, self.steps - _LONGEST_REPLAY)
+        while len(self._rollouts) > 1 and self._rollouts[1][0] <= oldest:
+            self._rollouts.popleft()
+
+    def _append(self, steps: Steps) -> None:
+        self._rollouts.append((self.steps, steps))
+        self.steps += len(steps.action)
+
+    def pasts(self, columns: Iterable[Any]) -> list[dict[str, Any]]:
+        """For each list, a mark and the steps since. `columns` index each one's environments."""
+        first = self._rollouts[0][0]
+        whole = [np.concatenate(x) for x in zip(*(x for _, x in self._rollouts), strict=True)]
+        pasts = []
+        for marks, column in zip(self._marks, columns, strict=True):
+            if not (usable := [mark for mark in marks if mark.step >= first]):
+                raise NotRestorableError(f"an episode has run for over {_LONGEST_REPLAY:,} steps")
+            old = [mark for mark in usable if self.steps - mark.step >= _SHORTEST_REPLAY]
+            mark = old[-1] if old else usable[0]
+            steps = Steps(*(table[mark.step - first :, column] for table in whole))
+            pasts.append({**mark._asdict(), "step": 0, **steps._asdict()})
+        return pasts
+
+    def go_on_from(self, pasts: list[Mapping[str, Any]], vector: bool) -> list[tuple[Mark, Steps]]:
+        """Fills an empty log with saved pasts, which all end now, and returns them."""
+        each = [Steps(*(past[name] for name in Steps._fields)) for past in pasts]
+        length = max(len(steps.action) for steps in each)
+
+        def side_by_side(tables: Any) -> Any:
+            padded = [np.pad(x, [(length - len(x), 0)] + [(0, 0)] * (x.ndim - 1)) for x in tables]
+            return padded[0] if vector else np.stack(padded, 1)
+
+        self._append(Steps(*map(side_by_side, zip(*each, strict=True))))
+        for i, (past, steps) in enumerate(zip(pasts, each, strict=True)):
+            first = length - len(steps.action)
+            self.mark(i, Mark(first, past["state"], past["resets"], past["seed"]))
+        return [(marks[0], steps) for marks, steps in zip(self._marks, each, strict=True)]

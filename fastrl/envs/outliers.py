@@ -1,0 +1,56 @@
+"""Values that dwarf all others, as a simulator gives when it blows up.
+
+One of them swamps a running variance for good. A task may still be large throughout, so each is
+judged against what is usual for its field.
+"""
+
+import warnings
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._extension import core
+
+_SUSPECT = 1e8  # times the usual size, which is taken to be at least 1
+_UNSQUARABLE = 2.0**64  # in float32
+_BELOW, _ABOVE = np.array([-_SUSPECT]), np.array([_SUSPECT])
+
+
+class Usual(NamedTuple):
+    size: float  # of the values so far
+    declared: float = 0.0  # the bound of their space, where that is finite
+
+    @property
+    def limit(self) -> float:
+        """The size beyond which a value is refused."""
+        return max(_UNSQUARABLE, _SUSPECT * self.size, self.declared)
+
+
+def refusal(value: float) -> str:
+    return f"holds {value:g}, far beyond its usual size; nothing was learned from it"
+
+
+def check_for_outliers(
+    table: NDArray[Any],
+    columns: int,
+    valid: NDArray[np.bool_] | None,
+    usual: Callable[[], Usual],
+    describe: Callable[[int, str], str],
+) -> None:
+    """Refuses a value that no loss survives, and warns of a lesser one. `describe` takes a row."""
+    if core.first_outside(table, columns, _BELOW, _ABOVE, valid) < 0:
+        return
+    rows = table.reshape(-1, columns)
+    sizes = np.maximum(rows.max(1), -1.0 * rows.min(1))
+    counted = np.ones(len(rows), np.bool_) if valid is None else valid.reshape(-1)
+    known, median = usual(), np.quantile(sizes[counted], 0.5, method="lower")
+    known = known._replace(size=max(known.size, float(median), 1.0))
+    row = int(np.where(counted, sizes, 0).argmax())
+    value = float(max(rows[row].tolist(), key=abs))
+    if abs(value) > known.limit:
+        raise ValueError(describe(row, refusal(value)))
+    if abs(value) > max(_SUSPECT * known.size, known.declared):
+        problem = f"holds {value:g}, where about {known.size:.2g} is usual: it will swamp the rest"
+        warnings.warn(describe(row, problem), stacklevel=2)
