@@ -1,5 +1,10 @@
 """Small environments whose right answers are known, and rollouts made from nothing."""
 
+import csv
+import multiprocessing
+import signal
+from pathlib import Path
+
 import gymnasium as gym
 import numpy as np
 import torch
@@ -10,6 +15,7 @@ from torch.utils._pytree import tree_map
 
 import fastrl
 from fastrl.algorithms.registry import ALGORITHMS
+from fastrl.cli.main import main
 
 MODES = ["NextStep", "SameStep", "Disabled"]
 RAW = {"normalize_obs": False, "normalize_reward": False}
@@ -211,3 +217,56 @@ def numbers(stats):
     """Those that an update alone measures."""
     others = ("info", "eval_info", "eval_return", "obs_clipped")
     return {name: x for name, x in vars(stats).items() if name not in others}
+
+
+class Walk(gym.Env):
+    """A noisy walk far from 0, with a `state_dict`. A reward of 1 is for staying near its start."""
+
+    observation_space, action_space = box(2, low=-np.inf, high=np.inf), box(1)
+
+    def __init__(self, length=11):
+        self.length, self.place, self.age = length, 0.0, 0
+
+    def observe(self):
+        return np.float32([100 + self.place, self.age])
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place, self.age = self.np_random.normal(), 0
+        return self.observe(), {}
+
+    def step(self, action):
+        self.place += float(action[0]) + self.np_random.normal(0, 0.1)
+        self.age += 1
+        return self.observe(), 1 - abs(self.place), self.age == self.length, False, {}
+
+    def state_dict(self):
+        return {"place": self.place, "age": self.age}
+
+    def load_state_dict(self, state):
+        vars(self).update(state)
+
+
+def metrics(folder):
+    """A run's rows, without their times."""
+    rows = csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines())
+    return [{name: cell for name, cell in row.items() if name != "seconds"} for row in rows]
+
+
+def resumed_and_unbroken(make, first=64, then=96, **keywords):
+    make().learn(first).save("a")
+    loaded = fastrl.load("a", **keywords)
+    loaded.save("a")  # before it has touched an environment
+    return fastrl.load("a", **keywords).learn(then), make().learn(first + then)
+
+
+def started(command):
+    """A command line in a process of its own."""
+
+    def target():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        raise SystemExit(main(command.split()))
+
+    process = multiprocessing.get_context("fork").Process(target=target)
+    process.start()
+    return process

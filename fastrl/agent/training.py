@@ -96,11 +96,20 @@ class Training:
             keeper.save_if_due()
         if self._bar:
             self._bar.advance(vars(stats))
-        agent._unreported = None
         if not self._callback:
+            agent._unreported = None
             return None
         agent._link.leave()
-        return self._signals.interruptibly(self._callback, stats)
+        try:
+            return self._signals.interruptibly(self._call_back, stats)
+        except (KeyboardInterrupt, SystemExit):
+            if self._signals.received:  # rather than the callback's own way of stopping
+                agent._unreported = stats, False
+            raise
+
+    def _call_back(self, stats: Stats) -> Any:
+        self._agent._unreported = None
+        return self._callback(stats)
 
     def _evaluated(self, stats: Stats) -> Stats:
         def score() -> dict[str, Any]:

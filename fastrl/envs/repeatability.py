@@ -13,7 +13,7 @@ from fastrl.envs.statistics import uncarried
 
 def ignores_seed(env: Any, seed: int, options: Mapping[str, Any] | None) -> bool:
     """`seed` is that of its last seeded reset. Only one that didn't take it is tried again."""
-    if type(env.unwrapped).__module__.startswith("envpool"):  # seeded once, when it is made
+    if hasattr(env.unwrapped, "is_async"):  # an EnvPool, which is seeded only when it is made
         return True
     if seed in np.ravel(getattr(env.unwrapped, "np_random_seed", ())):
         return False

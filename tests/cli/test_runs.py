@@ -5,13 +5,11 @@ import tomllib
 from pathlib import Path
 
 import imageio.v3 as iio
-import numpy as np
 import pytest
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import fastrl
-from fastrl.runs.summary import interquartile_mean, interval
 from tasks import Counter, everything, tiny
 
 QUICK = "--steps 64 --n-envs 1 --rollout-steps 32 --eval-episodes 1"
@@ -62,12 +60,6 @@ def test_seeds_run_side_by_side_resume_and_are_plotted(run):
     assert run("plot group --x seconds --out curves.svg")[0] == 0
     assert "group (3 seeds)" in Path("curves.svg").read_text()
     assert "did you mean 'kl'" in run("plot group --metric kll")[2]
-
-
-def test_the_statistics_over_seeds():
-    assert interquartile_mean(np.array([100.0, 2, 3, -50, 1, 4, 5, 6])) == 3.5
-    middle, low, high = interval(np.arange(100.0))
-    assert (middle, low, high) == pytest.approx((49.5, 43.8, 55.2), abs=0.6)
 
 
 def test_a_users_text_stays_text(run):

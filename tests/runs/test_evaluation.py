@@ -1,9 +1,11 @@
+import warnings
+
 import gymnasium as gym
 import numpy as np
 import pytest
 
 import fastrl
-from tasks import MODES, Counter, vector
+from tasks import MODES, Counter, Walk, tiny, vector
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -58,5 +60,77 @@ def test_mistakes_are_named():
 
 @pytest.mark.parametrize("source", [Counter(10**9), vector([lambda: Counter(10**9)], "NextStep")])
 def test_an_endless_episode_is_cut_and_that_is_said(source):
-    with pytest.warns(UserWarning, match="2 of 2 episodes were cut at 50 steps"):
+    with pytest.warns(UserWarning, match="cut at 50 steps") as caught:
         assert fastrl.evaluate(lambda _: 0, source, episodes=2, max_episode_steps=50).mean == 50
+    assert "use max_episode_steps" in str(caught[0].message)
+    assert "2 of 2 episodes" in str(caught[1].message)
+    assert {x.filename for x in caught} == {__file__}
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_episode_that_ends_at_the_cap_was_not_cut():
+    assert fastrl.evaluate(lambda _: 0, Counter(50), max_episode_steps=50).mean == 50
+
+
+def test_the_first_cut_is_told_before_the_next_episode():
+    env = Counter(10**9)
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="was cut"):
+        fastrl.evaluate(lambda _: 0, env, max_episode_steps=50)
+    assert len(env.actions) == 50
+
+
+def test_a_policy_that_never_ends_costs_a_run_one_short_episode_an_evaluation(run):
+    code, shown, said = run("train ppo CliffWalking-v1 --steps 64 --rollout-steps 64 --lr 0")
+    assert (code, "over 1 episodes of 10000 steps" in shown) == (0, True)
+    assert "cut at 10,000 steps" in said
+    assert "--eval-max-episode-steps" in said
+    assert (
+        "10 episodes of 30 steps" in run("eval runs/ppo-CliffWalking-v1 --max-episode-steps 30")[1]
+    )
+    again = run("resume runs/ppo-CliffWalking-v1 --steps 128 --eval-max-episode-steps 20")
+    assert "10 episodes of 20 steps" in again[1]
+
+
+def test_the_cap_leaves_room_for_episodes_as_long_as_trainings():
+    agent, stats = fastrl.A2C(lambda: Counter(10_500), n_envs=1, rollout_steps=10_500), []
+    agent.learn(1, eval_every=1, eval_episodes=1, callback=stats.append)
+    assert stats[0].eval_return == 10_500
+
+
+def test_an_evaluation_shows_its_progress(capsys):
+    fastrl.evaluate(lambda _: 0, Counter, episodes=3)
+    assert capsys.readouterr().err == ""
+    fastrl.evaluate(lambda _: 0, Counter, episodes=3, progress=True)
+    assert "of 3, step" in capsys.readouterr().err
+
+
+@pytest.mark.filterwarnings("ignore:EnvPool seeds", "ignore:.*precision lowered")
+def test_envpool_is_said_to_be_unrepeatable():
+    pool = pytest.importorskip("envpool").make_gymnasium("Pendulum-v1", num_envs=2)
+    with pytest.warns(UserWarning, match="ignores the seed of reset.*can't be repeated"):
+        fastrl.evaluate(lambda _: np.zeros(1, np.float32), pool, episodes=2)
+
+
+def test_so_is_any_environment_that_ignores_its_seed():
+    class Unseeded(Walk):
+        def reset(self, *, seed=None, options=None):
+            return super().reset()
+
+    with pytest.warns(UserWarning, match="Unseeded ignores the seed"):
+        fastrl.evaluate(lambda _: [0], Unseeded)
+
+
+def test_each_evaluation_of_a_run_finds_its_environment_as_it_was_made():
+    class Worn(Walk):
+        wear = 0
+
+        def step(self, action):
+            self.wear += 1
+            return (result := super().step(action))[0], -self.wear, *result[2:]
+
+        def state_dict(self):
+            return super().state_dict() | {"wear": self.wear}
+
+    stats = []
+    tiny("ppo", Worn).learn(96, eval_every=1, eval_episodes=1, callback=stats.append)
+    assert [x.eval_return for x in stats] == [-66] * 3

@@ -1,5 +1,3 @@
-import csv
-import multiprocessing
 import os
 import signal
 import time
@@ -16,16 +14,9 @@ import fastrl
 from fastrl.algorithms.registry import ALGORITHMS
 from fastrl.cli.main import main
 from fastrl.files import state_file
-from tasks import Counter, everything, tiny
+from tasks import Counter, everything, metrics, resumed_and_unbroken, started, tiny
 
 OPTIONS = {"ppo": {"objective": "kl"}, "dqn": {"priority_alpha": 0.6, "n_step": 3}}
-
-
-def resumed_and_unbroken(make, first=64, then=96, **keywords):
-    make().learn(first).save("a")
-    loaded = fastrl.load("a", **keywords)
-    loaded.save("a")  # before it has touched an environment
-    return fastrl.load("a", **keywords).learn(then), make().learn(first + then)
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
@@ -106,21 +97,6 @@ def test_a_dataset_is_read_again_unless_it_has_changed():
     data.save("d.npz")
     with pytest.raises(ValueError, match="differs from the data that this agent learned from"):
         fastrl.load("a").learn(1)
-
-
-def metrics(folder):
-    rows = csv.DictReader(Path(folder, "metrics.csv").read_text().splitlines())
-    return [{name: cell for name, cell in row.items() if name != "seconds"} for row in rows]
-
-
-def started(command):
-    def target():
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-        raise SystemExit(main(command.split()))
-
-    process = multiprocessing.get_context("fork").Process(target=target)
-    process.start()
-    return process
 
 
 def rows(folder):
