@@ -1,5 +1,6 @@
 """All that `fastrl train` needs to know, from flags or from a TOML file."""
 
+import json
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
@@ -66,8 +67,7 @@ def read_settings(path: Path, algorithm: str | None = None) -> dict[str, Any]:
         if path.stat().st_size > _LARGEST_FILE:
             raise ValueError("it is too large for a config")
         data = path.read_bytes()
-        text = data.decode("utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-        return _checked(tomllib.loads(text), algorithm)
+        return _checked(tomllib.loads(data.decode(json.detect_encoding(data))), algorithm)
     except (ValueError, TypeError, RecursionError) as error:
         raise ValueError(f"{path}: {error}") from None
 
