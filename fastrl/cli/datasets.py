@@ -46,6 +46,12 @@ DATASET_KEYS = {
     "env_kwargs": (KEYWORDS, "for that"),
     "max_episode_steps": (count(1), "shorter episodes with no end flag count as terminated"),
     "decimal": (choice(".", ","), "where a CSV file leaves it in doubt"),
+    "encoding": (_as_it_is(str, "NAME"), "of a CSV file, such as cp1251 [UTF-8, UTF-16 or cp1252]"),
+    "date_format": (_as_it_is(str, "FORMAT"), "of the step column, such as '%%d/%%m/%%Y %%H:%%M'"),
+    "categories": (
+        _as_it_is(_parse_patterns, "COLUMN=NAMES"),
+        "the order of a text column's names, such as 'action=hold,buy,sell'",
+    ),
 }
 
 

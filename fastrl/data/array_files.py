@@ -12,14 +12,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._extras import needed
-from fastrl.data.columns import Plan, unused
-from fastrl.data.log import Log, require_loadable
+from fastrl.data.columns import MAY_BE_TEXT, Planner, columns_of, unused
+from fastrl.data.log import Log, Text, require_loadable
+from fastrl.data.times import ticks
 from fastrl.spaces.stored import space_from_state
 
 SPACES = "fastrl_spaces"  # JSON, as bytes
 _SETTINGS = (SPACES, "discrete_action", "version")
-
-Planner = Callable[[list[str]], Plan]
 
 
 class _Declared(NamedTuple):
@@ -75,9 +74,17 @@ def read_hdf5(path: Path, planner: Planner) -> Log:
             return _by_episode(arrays)
         if "episode_0/rewards" in arrays:
             raise ValueError("it is part of a Minari dataset, whose metadata.json is missing")
-        declared = {name: _Declared(x.shape or (), x.dtype) for name, x in arrays.items()}
+        declared = {
+            name: _Declared(x.shape or (), np.dtype("S8") if _is_text(x) else x.dtype)
+            for name, x in arrays.items()
+        }
         layout = "d3rlpy 1" if "episode_terminals" in arrays else "D4RL"
         return _log(f"HDF5 ({layout})", declared, lambda x: np.asarray(arrays[x][()]), planner)
+
+
+def _is_text(array: Any) -> bool:
+    """Whether it holds strings of any length, which h5py gives as objects without unpickling."""
+    return bool(array.dtype.hasobject and needed("h5py", "HDF5").check_string_dtype(array.dtype))
 
 
 def _log(
@@ -87,26 +94,30 @@ def _log(
     planner: Planner,
 ) -> Log:
     names = [name for name in declared if name not in _SETTINGS]
-    plan = planner(names)
-    used = [name for columns in plan.values() for name in columns]
+    plan = planner.plan(names)
+    used = columns_of(plan)
     settings = [name for name in _SETTINGS[:2] if name in declared]
     for name in used + settings:
         if declared[name].dtype.hasobject:
-            raise ValueError(f"{name} holds pickled objects or text, which fastrl never loads")
+            raise ValueError(f"{name} holds pickled objects, which fastrl never loads")
     require_loadable(sum(declared[name].bytes for name in used + settings))
 
+    worded = [x for x in columns_of(plan, *MAY_BE_TEXT) if declared[x].dtype.kind in "SU"]
+    texts = {name: _text(name, load(name)) for name in worded}
     fields: dict[str, Any] = {}
     for (field, keys), columns in plan.items():
         rows = {name: declared[name].shape[:1] for name in columns}
         if len(set(rows.values())) > 1:
             raise ValueError(f"the arrays of {field} have different numbers of rows: {rows}")
-        arrays = [load(name) for name in columns]
+        arrays = [load(x) for x in columns if x not in texts] or [np.empty((*rows[columns[0]], 0))]
         array = np.hstack([x.reshape(len(x), -1) for x in arrays]) if arrays[1:] else arrays[0]
         if field in ("obs", "next_obs"):
             fields.setdefault(field, {})[keys] = array
         else:
             fields[field] = array
-    log = Log(format=format, columns=plan, notes=unused(names, plan), **fields)
+    log = Log(format=format, columns=plan, texts=texts, notes=unused(names, plan), **fields)
+    if log.step is not None and log.step.dtype.kind in "mM":
+        log.step, log.timed = ticks(log.step, log.step.flat[0]), True
     # d3rlpy 1 may set `terminals` on rows before the last.
     log.ended_decides = plan.get(("ended", ())) == ["episode_terminals"]
     if "discrete_action" in declared:
@@ -115,7 +126,15 @@ def _log(
         stored = json.loads(load(SPACES).tobytes())
         log.observation_space = space_from_state(stored["observation_space"])
         log.action_space = None if stored["inferred"] else space_from_state(stored["action_space"])
+        log.categories = stored.get("categories", {})
     return log
+
+
+def _text(name: str, array: NDArray[Any]) -> Text:
+    if array.shape[1:] not in ((), (1,)):
+        raise ValueError(f"{name} must hold one text a row, got {list(array.shape)}")
+    spellings, indices = np.unique(array.ravel(), return_inverse=True)
+    return Text([x.decode() if isinstance(x, bytes) else x for x in spellings.tolist()], indices)
 
 
 def _by_episode(arrays: Mapping[str, Any]) -> Log:

@@ -30,6 +30,7 @@ class Rows:
     lengths: NDArray[np.int64]
     dropped: NDArray[np.int64]
     inferred: bool  # the action space is only what the data shows of it
+    categories: dict[str, list[str]]  # the names of each column that held text
 
     def next_obs(self, rows: NDArray[np.int64]) -> list[NDArray[Any]]:
         place = np.searchsorted(self.breaks, rows)
@@ -96,6 +97,7 @@ def assemble(log: Log, limit: int | None) -> Rows:
         lengths=lengths,
         dropped=np.sort(log.row_numbers(dropped)),
         inferred=inferred,
+        categories=log.categories,
     )
 
 

@@ -1,89 +1,126 @@
-"""Numbers from the text of a CSV file's cells."""
+"""Numbers, lists of numbers and text from the cells of a CSV file."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
 from typing import Any
 
-from fastrl._extras import needed
+import numpy as np
 
-_NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
-_MAYBE_THOUSANDS = r"^[+-]?[1-9]\d{0,2},\d{3}$"
-_WORDS = {"true|yes": "1", "false|no": "0", "na|n/a|#n/a|null|none": "nan"}
+from fastrl._extras import needed
+from fastrl.data.columns import MAY_BE_TEXT, Plan, columns_of
+from fastrl.data.log import Text
+from fastrl.data.numerals import WORDS, DecimalMark
+from fastrl.data.tables import TextColumn
+
+_NO_INTEGER = re.compile(rb"[.eEiI]")  # a fraction, an exponent or an infinity
+_LARGEST_INTEGER = 1e15  # a float64 holds all below it
+_PROBE = 8  # pyarrow is slow to refuse a column, so a few cells go first
+
+
+def raw(cells: Any) -> bytes:
+    """The bytes of all cells of a whole array, in which a search is far quicker than by cell."""
+    return bytes(cells.buffers()[2] or b"")
 
 
 class Cells:
-    """The decimal mark is judged over the whole file: by `decimal`, or else by the evidence."""
+    """A reader of columns, batch after batch. A column that never holds a number may be text."""
 
-    def __init__(self, decimal: str | None, where: Callable[[int], str]) -> None:
+    def __init__(
+        self, plan: Plan, mark: DecimalMark, worded: Collection[str], where: Callable[[int], str]
+    ) -> None:
         self._arrow, self._compute = (needed(x, "CSV") for x in ("pyarrow", "pyarrow.compute"))
-        self._decimal, self._where = decimal, where
-        self._examples: dict[str, str] = {}  # the first cell with each mark
-        self._surely_comma = decimal == ","
+        self._mark, self._where = mark, where
+        self._ids, self._actions = (set(columns_of(plan, x)) for x in ("episode", "action"))
+        self._worded = set(worded)  # the columns that are text for sure
+        self._numberless = {name: TextColumn() for name in columns_of(plan, *MAY_BE_TEXT)}
 
-    def read(self, name: str, text: Any, first: int, is_id: bool, is_action: bool) -> Any:
-        """Null where a cell is empty. Actions stay integers where they were written so."""
+    def texts(self) -> dict[str, Text]:
+        return {x: column.text() for x, column in self._numberless.items() if x in self._worded}
+
+    def read(self, name: str, cells: Any, first: int) -> Any:
+        """The column from row `first` on. Actions stay integers where they were written so."""
+        plainly = name not in self._ids and name not in self._worded
+        if plainly and (numbers := self._plain(name, cells)) is not None:
+            return numbers
         compute = self._compute
-        text = compute.if_else(compute.equal(text, ""), None, text)
-        if is_id:
-            return text
-        if not compute.any(compute.starts_with(text, "[")).as_py():
-            return self._numbers(text, is_action, lambda k: f"{name!r} in {self._where(first + k)}")
-        inner = compute.utf8_trim(text, "[] \t\r\n")
-        lists = compute.split_pattern_regex(inner, r"\s*,\s*|\s+")
-        rows = compute.list_parent_indices(lists)
-        values = self._numbers(
-            lists.flatten(),
-            is_action,
-            lambda k: f"{name!r} in {self._where(first + rows[k].as_py())}",
-        )
-        return self._arrow.ListArray.from_arrays(lists.offsets, values, mask=lists.is_null())
-
-    def _numbers(self, text: Any, is_action: bool, place: Callable[[int], str]) -> Any:
-        compute, original = self._compute, text
-        self._notice(".", text, place)
-        try:
-            numbers = text.cast("float64")
-        except self._arrow.ArrowInvalid:
-            if self._decimal != ".":
-                commas = self._notice(",", text, place)
-                unsure = compute.match_substring_regex(text, _MAYBE_THOUSANDS)
-                self._surely_comma |= bool(compute.any(compute.and_not(commas, unsure)).as_py())
-                text = compute.replace_substring(text, ",", ".")
-            for words, number in _WORDS.items():
-                text = compute.replace_substring_regex(text, f"(?i)^({words})$", number)
-            text = compute.replace_substring(text, "\u2212", "-")
-            wrong = compute.index(compute.match_substring_regex(text, _NUMBER), False).as_py()
-            if wrong >= 0:
-                found = original[wrong].as_py()
-                raise ValueError(
-                    f"{place(wrong)} holds {found[:40]!r}, which is no number"
-                ) from None
-            numbers = text.cast("float64")
-        if (
-            is_action
-            and not compute.any(compute.match_substring_regex(text, r"(?i)[.e]|inf|\d{16}")).as_py()
-        ):
-            return compute.if_else(compute.is_nan(numbers), None, numbers).cast("int64")
+        cells = compute.utf8_trim_whitespace(cells)
+        cells = compute.if_else(compute.equal(cells, ""), None, cells)
+        if name in self._ids:
+            return cells
+        if name in self._worded:
+            numbers = self._arrow.nulls(len(cells))
+        elif b"[" in raw(cells) and compute.any(compute.starts_with(cells, "[")).as_py():
+            numbers = self._lists(name, cells, first)
+        elif (numbers := self._plain(name, cells)) is None:
+            numbers = self._spelled(name, cells, lambda k: first + k)
+        if name in self._numberless:
+            self._numberless[name].add(cells)
         return numbers
 
-    def _notice(self, mark: str, text: Any, place: Callable[[int], str]) -> Any:
-        if mark == "." and mark in self._examples:
+    def _plain(self, name: str, cells: Any, listed: bool = False) -> Any:
+        """The numbers, if pyarrow can read them all and they add no evidence of the mark."""
+        text = raw(cells)
+        if b"." in text and not (listed or self._mark.is_sure(".")):
             return None
-        marked = self._compute.match_substring(text, mark)
-        if mark not in self._examples and (k := self._compute.index(marked, True).as_py()) >= 0:
-            self._examples[mark] = f"{place(k)} holds {text[k].as_py()[:40]!r}"
-        return marked
+        if b"," in text:
+            if b"." in text or not self._mark.is_sure(","):
+                return None
+            cells, text = self._compute.replace_substring(cells, ",", "."), b"."
+        with suppress(self._arrow.ArrowInvalid):
+            cells[:_PROBE].cast("float64")
+            numbers = cells.cast("float64")
+            if b"." not in text and numbers.null_count < len(numbers):
+                self._mark.whole.add(name)
+            if name in self._numberless and not np.isnan(numbers.to_numpy(False)).all():
+                del self._numberless[name]
+            return self._as_written(name, numbers, text)
+        return None
 
-    def notes(self) -> list[str]:
-        """Raises where the marks leave a doubt."""
-        point, comma = self._examples.get("."), self._examples.get(",")
-        if point and (comma or self._decimal == ","):
-            other = f"and {comma}" if comma else "and the decimal mark is a comma"
-            raise ValueError(
-                f"{point}, {other}: use one decimal mark throughout, and no thousands separator"
-            )
-        if comma and not self._surely_comma:
-            raise ValueError(
-                f'{comma}, whose comma may mark decimals or thousands: give decimal="," or '
-                "--decimal , for the first, or save the file without thousands separators"
-            )
-        return ["numbers have decimal commas"] if comma else []
+    def _lists(self, name: str, cells: Any, first: int) -> Any:
+        compute = self._compute
+        self._numberless.pop(name, None)
+        lists = compute.split_pattern_regex(compute.utf8_trim(cells, "[] \t\r\n"), r"\s*,\s*|\s+")
+        parts, rows = lists.flatten(), compute.list_parent_indices(lists).to_numpy() + first
+        if (k := compute.index(compute.match_substring(parts, "."), True).as_py()) >= 0:
+            self._mark.notice(".", lambda: self._place(name, rows[k], parts[k].as_py()))
+        if (numbers := self._plain(name, parts, listed=True)) is None:
+            numbers = self._spelled(name, parts, rows.__getitem__)
+        return self._arrow.ListArray.from_arrays(lists.offsets, numbers, mask=lists.is_null())
+
+    def _spelled(self, name: str, cells: Any, row_of: Callable[[int], int]) -> Any:
+        """Reads each distinct cell by itself, which is slow but takes any ordinary spelling."""
+        encoded = cells.dictionary_encode()
+
+        def place(cell: str) -> str:
+            return self._place(name, row_of(cells.index(cell).as_py()), cell)
+
+        written, wrong = [], []
+        for cell in encoded.dictionary.to_pylist():
+            if (word := WORDS.get(cell.casefold())) is not None:
+                written.append(f"{word:g}")
+            elif (number := self._mark.for_python(cell, name, partial(place, cell))) is not None:
+                written.append(number)
+                self._numberless.pop(name, None)
+            else:
+                wrong.append(cell)
+        if wrong:
+            if name not in self._numberless:
+                again = "; is the header repeated there?" * (wrong[0] == name)
+                raise ValueError(f"{place(wrong[0])}, which is no number{again}")
+            self._worded.add(name)
+            return self._arrow.nulls(len(cells))
+        numbers = self._arrow.array(map(float, written), "float64").take(encoded.indices)
+        return self._as_written(name, numbers, "".join(written).encode())
+
+    def _as_written(self, name: str, numbers: Any, text: bytes) -> Any:
+        if name not in self._actions or _NO_INTEGER.search(text):
+            return numbers
+        values = numbers.to_numpy(False)
+        if (abs(values) >= _LARGEST_INTEGER).any():
+            return numbers
+        return self._arrow.array(values, mask=np.isnan(values)).cast("int64")
+
+    def _place(self, name: str, row: int, cell: str) -> str:
+        return f"{name!r} in {self._where(row)} holds {cell[:40]!r}"

@@ -4,15 +4,15 @@ import math
 from typing import Any
 
 import numpy as np
-from gymnasium import Space, spaces
+from gymnasium import spaces
 from numpy.typing import NDArray
 
+from fastrl.data.inferred_spaces import action_space_of, observation_space_of
 from fastrl.data.log import Keys, Log, Parts, chunks
 from fastrl.spaces.leaves import SCALAR, Leaf
 from fastrl.spaces.observations import ObservationLayout
 
 FLAGS = ("terminated", "truncated", "ended", "started")
-_MOST_CHOICES = 1000
 
 
 def check_lengths(log: Log) -> None:
@@ -60,7 +60,7 @@ def _holds(flag: Any) -> str:
 
 def check_observations(log: Log) -> ObservationLayout:
     if log.observation_space is None:
-        log.observation_space = _space_of(log.obs)
+        log.observation_space = observation_space_of(log)
     layout = ObservationLayout(log.observation_space)
 
     def conformed(name: str, parts: Parts) -> Parts:
@@ -86,7 +86,7 @@ def check_actions(log: Log) -> None:
         wide = Leaf(spaces.Box(-np.inf, np.inf, log.action.shape[1:], np.float64), "action")
         if log.action.dtype.kind == "f":
             _require_sound(log, "action", (), wide, np.require(log.action, None, ["C", "A"]))
-        log.action_space = _action_space_of(log)
+        log.action_space = action_space_of(log)
     space = log.action_space
     log.action = _conformed(log, "action", (), Leaf(space, "action"), log.action)
     if not isinstance(space, spaces.Box):
@@ -118,9 +118,11 @@ def _conformed(log: Log, name: str, path: Keys, leaf: Leaf, array: NDArray[Any])
     exact = leaf.dtype.kind == "f" or leaf.dtype == array.dtype
     if not exact and (changed := cast.reshape(array.shape) != array).any():
         row, element = divmod(int(changed.argmax()), leaf.size)
+        value = np.ravel(array[row])[element]
+        problem = f"holds {value}, which is no {leaf.dtype} value"
         raise ValueError(
-            f"{log.label(name, path, element)} in {log.where(row)} holds "
-            f"{np.ravel(array[row])[element]}, which is no {leaf.dtype} value"
+            f"{log.label(name, path, element)} in {log.where(row)} "
+            + ("is empty or NaN" if np.isnan(value) else problem)
         )
     _require_sound(log, name, path, leaf, cast)
     return cast
@@ -135,34 +137,3 @@ def _require_sound(log: Log, name: str, path: Keys, leaf: Leaf, table: NDArray[A
         row = log.finals[0][row] if log.finals and name == "a final obs" else row
         problem = "is empty or NaN" if problem == "holds nan" else problem
         raise ValueError(f"{log.label(name, path, element)} in {log.where(row)} {problem}")
-
-
-def _space_of(parts: Parts) -> Space[Any]:
-    if () not in parts:
-        keys = sorted({path[0] for path in parts})
-        inner = {key: {p[1:]: x for p, x in parts.items() if p[0] == key} for key in keys}
-        return spaces.Dict({key: _space_of(each) for key, each in inner.items()})
-    array = parts[()]
-    shape = array.shape[1:] or (1,)
-    if array.dtype == np.uint8 and len(shape) > 1:
-        return spaces.Box(0, 255, shape, np.uint8)
-    return spaces.Box(-np.inf, np.inf, shape, np.float64 if array.dtype == "f8" else np.float32)
-
-
-def _action_space_of(log: Log) -> Space[Any]:
-    action, discrete = log.action, log.discrete
-    single = action.size == len(action)
-    if discrete is None:
-        discrete = action.dtype.kind != "f"
-    if discrete and single:
-        start, last = min(int(action.min()), 0), int(action.max())
-        if last - start >= _MOST_CHOICES:
-            raise ValueError(
-                f"{log.label('action')} holds integers from {start} to {last}: say whether these "
-                "are choices or amounts, with action_space= or env="
-            )
-        log.notes.append("the actions are integers, so they count as choices")
-        return spaces.Discrete(last - start + 1, start=start)
-    log.notes.append("the actions count as continuous, within the bounds that the data reaches")
-    table = action.reshape(len(action), *(action.shape[1:] or (1,)))
-    return spaces.Box(table.min(0).astype(np.float32), table.max(0).astype(np.float32))

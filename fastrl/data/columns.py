@@ -1,8 +1,8 @@
 """Which columns of a file hold which field: by the usual names, or by the user's patterns."""
 
 import re
-from collections.abc import Mapping, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase, translate
 from typing import Any, TypeAlias
 
 from fastrl.data.log import Keys
@@ -24,6 +24,9 @@ _USUAL = {
     "obs": "obs observation observations state states",
 }
 _VECTORS = ("obs", "next_obs", "action")
+MAY_BE_TEXT = (*_VECTORS, "step")  # categories, and dates
+CATEGORIES, NUMBERS = "categories", "numbers"  # the keys of an observation that holds both
+MOST_COLUMNS = 200_000
 
 
 def plain(name: str, keep: str = "") -> str:
@@ -37,54 +40,84 @@ def natural(name: str) -> tuple[Any, ...]:
     return [int(part) if k % 2 else part for k, part in enumerate(parts)], name
 
 
-def plan_for(names: Sequence[str], given: Mapping[str, Any], leaves: Sequence[Keys]) -> Plan:
-    """`leaves` are those of the observation space, if that is known."""
-    free = sorted((name for name in names if plain(name)), key=natural)
-    plan: Plan = {}
-    # What the user named comes first, but observations, whose patterns may be wide, come last.
-    for field in sorted(_USUAL, key=lambda field: (field == "obs", given.get(field) is None)):
-        patterns = given.get(field)
-        if patterns is None:
-            reserved = _named_outright(free, given.get("obs"))
-            found = _usual(field, [name for name in free if name not in reserved], leaves)
-        elif isinstance(patterns, Mapping) and field in ("obs", "next_obs"):
-            found = {(str(k),): _matching(f"{field}[{k!r}]", p, free) for k, p in patterns.items()}
-        else:
-            found = {(): _matching(field, patterns, free)}
-        for path, columns in found.items():
-            if len(columns) > 1 and field not in _VECTORS:
-                raise ValueError(f"{field} matches several columns, {columns}: name one")
-            plan[field, path] = columns
-            free = [name for name in free if name not in columns]
-    for field in ("action", "reward", "obs"):
-        if not any(name == field for name, _ in plan):
-            raise ValueError(
-                f"no column for {field} among {_listed(names)}: name it with {field}= or --{field}"
-            )
-    if given.get("next_obs") is None:
-        _pair_successors(plan, names)
-    used = [plain(column) for columns in plan.values() for column in columns]
-    for name in used:
-        if len(same := [x for x in names if plain(x) == name]) > 1:
-            raise ValueError(f"the columns {same} can't be told apart")
-    return plan
+class Planner:
+    """A planner assigns columns to fields, in time that is linear in their number.
+
+    `given` holds the user's patterns, and `leaves` are the observation space's, if that is known.
+    """
+
+    def __init__(self, given: Mapping[str, Any], leaves: Sequence[Keys]) -> None:
+        self._given, self._leaves = given, leaves
+
+    def finds_reward(self, names: Sequence[str]) -> bool:
+        """Whether any name could be the reward's: a quick test of whether a row is a header."""
+        patterns = _each_pattern("reward", self._given.get("reward", _USUAL["reward"].split()))
+        wanted = re.compile("|".join(translate(plain(x, "*?")) for x in patterns))
+        return any(wanted.match(plain(name)) for name in names)
+
+    def plan(self, names: Sequence[str]) -> Plan:
+        if len(names) > MOST_COLUMNS:
+            raise ValueError(f"it has {len(names):,} columns; the limit is {MOST_COLUMNS:,}")
+        given, plan = self._given, Plan()
+        free = {name: plain(name) for name in sorted(names, key=natural) if plain(name)}
+        reserved = _named_outright(free, given.get("obs"))
+        # What the user named comes first, but observations, whose patterns may be wide, come last.
+        for field in sorted(_USUAL, key=lambda field: (field == "obs", field not in given)):
+            if field in given:
+                found = _matching(field, given[field], free)
+            else:
+                found = _usual(field, {x: free[x] for x in free if x not in reserved}, self._leaves)
+            for path, columns in found.items():
+                if len(columns) > 1 and field not in _VECTORS:
+                    raise ValueError(
+                        f"{field} matches several columns, {listed(columns)}: name one"
+                    )
+                plan[field, path] = columns
+                for column in columns:
+                    free.pop(column, None)
+        for field in ("action", "reward", "obs"):
+            if not columns_of(plan, field):
+                raise ValueError(
+                    f"no column for {field} among {listed(names)}: name it with {field}= or "
+                    f"--{field}"
+                )
+        if "next_obs" not in given:
+            _pair_successors(plan, names)
+        alike = _by_plain_name(names)
+        for column in columns_of(plan):
+            if len(same := alike[plain(column)]) > 1:
+                raise ValueError(f"the columns {listed(same)} can't be told apart")
+        return plan
+
+
+def columns_of(plan: Plan, *fields: str) -> list[str]:
+    """The columns that those fields use, or that any field does."""
+    chosen = (columns for (field, _), columns in plan.items() if field in fields or not fields)
+    return list(dict.fromkeys(column for columns in chosen for column in columns))
 
 
 def unused(names: Sequence[str], plan: Plan) -> list[str]:
-    used = {column for columns in plan.values() for column in columns}
+    used = set(columns_of(plan))
     left = [name for name in names if plain(name) and name not in used]
-    return [f"not used: {_listed(left)}"] if left else []
+    return [f"not used: {listed(left)}"] if left else []
 
 
-def _listed(names: Sequence[str]) -> str:
+def listed(names: Sequence[str]) -> str:
     shown = ", ".join(repr(name[:40]) for name in names[:20])
     return shown + f" and {len(names) - 20} more" * (len(names) > 20) or "no columns"
 
 
-def _named_outright(free: list[str], patterns: Any) -> set[str]:
+def _by_plain_name(names: Iterable[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for name in names:
+        groups.setdefault(plain(name), []).append(name)
+    return groups
+
+
+def _named_outright(free: Mapping[str, str], patterns: Any) -> set[str]:
     groups = patterns.values() if isinstance(patterns, Mapping) else [patterns or ()]
     named = {plain(str(x)) for each in groups for x in _each_pattern("obs", each) if "*" not in x}
-    return {name for name in free if plain(name) in named}
+    return {name for name in free if free[name] in named}
 
 
 def _each_pattern(field: str, patterns: Any) -> Sequence[str]:
@@ -94,31 +127,45 @@ def _each_pattern(field: str, patterns: Any) -> Sequence[str]:
     return each
 
 
-def _matching(field: str, patterns: Patterns, free: list[str]) -> list[str]:
-    columns: list[str] = []
-    for pattern in _each_pattern(field, patterns) or [""]:
-        found = [name for name in free if fnmatchcase(plain(name), plain(pattern, "*?"))]
+def _matching(field: str, given: Any, free: Mapping[str, str]) -> dict[Keys, list[str]]:
+    exactly = _by_plain_name(free)
+
+    def matches(label: str, pattern: str) -> list[str]:
+        wanted = plain(pattern, "*?")
+        found = exactly.get(wanted) or [name for name in free if fnmatchcase(free[name], wanted)]
         if not found:
-            raise ValueError(f"{field}: {pattern!r} matches none of {_listed(free)}")
-        columns += [name for name in found if name not in columns]
-    return columns
+            raise ValueError(f"{label}: {pattern!r} matches none of {listed(list(free))}")
+        return found
+
+    def columns(label: str, patterns: Patterns) -> list[str]:
+        each = _each_pattern(label, patterns) or [""]
+        return list(dict.fromkeys(name for pattern in each for name in matches(label, pattern)))
+
+    if isinstance(given, Mapping) and field in ("obs", "next_obs"):
+        return {(str(key),): columns(f"{field}[{key!r}]", x) for key, x in given.items()}
+    return {(): columns(field, given)}
 
 
-def _usual(field: str, free: list[str], leaves: Sequence[Keys]) -> dict[Keys, list[str]]:
+def _usual(field: str, free: Mapping[str, str], leaves: Sequence[Keys]) -> dict[Keys, list[str]]:
     stems = _USUAL[field].split()
 
     def named(pattern: str) -> list[str]:
-        return [name for name in free if re.fullmatch(pattern, plain(name))]
+        matches = re.compile(pattern).fullmatch
+        return [name for name, spelling in free.items() if matches(spelling)]
 
     if field in ("obs", "next_obs"):
         groups = [name.split("/") for name in free if "/" in name]
         if nested := {tuple(x[1:]): ["/".join(x)] for x in groups if plain(x[0]) in stems}:
-            return nested
+            narrowed = leaves and nested.keys() >= set(leaves)  # a space may leave keys out
+            return {path: nested[path] for path in leaves} if narrowed else nested
     if field in ("obs", "next_obs") and any(leaves):
         prefix = rf"(({'|'.join(stems)})_)?" if field == "obs" else rf"({'|'.join(stems)}|next)_"
-        keyed = {x: named(rf"{prefix}{plain('_'.join(x))}(_?\d+)*") for x in leaves}
-        return keyed if all(keyed.values()) else {}
-    numbered = r"(_feature|_dim)?(_?\d+)+"
+        keyed = {x: named(rf"{prefix}{plain('_'.join(x))}(_?\d)*") for x in leaves}
+        if all(keyed.values()):
+            return keyed
+        if set(leaves) != {(CATEGORIES,), (NUMBERS,)}:
+            return {}
+    numbered = r"(_feature|_dim)?(_?\d)+"
     for ending in ("", numbered, "_.+")[: {"action": 2, "obs": 3, "next_obs": 3}.get(field, 1)]:
         found = [columns for stem in stems if (columns := named(stem + ending))]
         if len(found) > 1:

@@ -1,156 +1,213 @@
-"""CSV as people save it. pyarrow splits the cells; what they mean is settled here."""
+"""CSV as people save it. pyarrow splits the cells, and each row is read or accounted for."""
 
 import codecs
-import csv
-import io
-import re
-from itertools import islice
+from collections.abc import Collection, Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from fastrl._extras import needed
-from fastrl.data.array_files import Planner
-from fastrl.data.cells import Cells
-from fastrl.data.columns import Plan, unused
+from fastrl.data.cells import Cells, raw
+from fastrl.data.columns import Planner, columns_of, plain, unused
+from fastrl.data.csv_header import Header, find_header, stray_quote
 from fastrl.data.log import CHUNK_BYTES, Log, require_loadable
+from fastrl.data.numerals import DecimalMark
 from fastrl.data.tables import Filling
 
-_SEPARATORS = ",;\t| "
-_ROWS_ABOVE_THE_HEADER = 50
-_BLOCK_BYTES = 1 << 17  # pyarrow reads several blocks ahead
+LONGEST_ROW = 1 << 24  # in bytes
+_BLOCK_BYTES = 1 << 19  # pyarrow reads many blocks ahead, and needs a row to fit into one
+_ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "latin-1"]
+_NUL = "\N{SYMBOL FOR NULL}"  # stands in for the byte, at which pyarrow's vector code stops looking
 
 
-class _Header(NamedTuple):
-    separator: str
-    row: int  # counted from 1
-    lines: int  # up to and including it
-    names: list[str]
-    plan: Plan
+class _LongRow(ValueError):
+    """A row doesn't fit into a block."""
 
 
-def _encoding(sample: bytes) -> str:
-    if sample.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    if b"\0" in sample:
-        raise ValueError("it is none of Minari, HDF5, npz, Parquet, CSV or fastrl's own format")
-    try:
-        codecs.getincrementaldecoder("utf-8")().decode(sample)
-    except UnicodeDecodeError:
-        return "latin-1"
-    return "utf8"
-
-
-def _find_header(sample: str, planner: Planner) -> _Header:
-    """The first row, under any separator, that names the fields."""
-    failures = []
-    for separator in _SEPARATORS:
-        reader = csv.reader(io.StringIO(sample, newline=""), delimiter=separator)
-        try:
-            for row, cells in enumerate(islice(reader, _ROWS_ABOVE_THE_HEADER), start=1):
-                names = [cell.strip() for cell in cells]
-                try:
-                    return _Header(separator, row, reader.line_num, names, planner(names))
-                except ValueError as error:
-                    words = sum(bool(re.match(r"[^\W\d]", name)) for name in names)
-                    failures.append((words > 2, separator != " ", words, -row, str(error)))
-        except csv.Error:
-            continue
-    if not any(words for _, _, words, _, _ in failures):
-        raise ValueError("no header row names the columns" if sample.strip() else "it is empty")
-    raise ValueError(max(failures, key=lambda x: (x[0] and x[1], *x[1:4]))[-1])
-
-
-def _most_rows(path: Path) -> int:
-    with path.open("rb") as file:
-        blocks = iter(lambda: file.read(CHUNK_BYTES), b"")
-        return 1 + sum(max(block.count(b"\n"), block.count(b"\r")) for block in blocks)
-
-
-class _RowNumbers:
-    """As a spreadsheet counts: the title, the header and empty rows included."""
-
-    def __init__(self, header: int) -> None:
-        self._first = header + 1
-        self.ragged: list[int] = []  # empty rows that the parser passed over
-        self.blank: list[int] = []  # among the rows that it gave
-
-    def __call__(self, rows: Any) -> Any:
-        for skipped, offset in ((self.blank, 0), (self.ragged, self._first)):
-            earlier = np.array(skipped, np.int64) - offset - np.arange(len(skipped))
-            rows = rows + np.searchsorted(earlier, rows, "right")
-        return rows + self._first
-
-
-def read_csv(path: Path, planner: Planner, decimal: str | None) -> Log:
-    arrow, compute, reader = (needed(f"pyarrow{x}", "CSV") for x in ("", ".compute", ".csv"))
+def read_csv(
+    path: Path,
+    planner: Planner,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    date_format: str | None = None,
+    categories: Collection[str] = (),
+) -> Log:
+    """Columns with `categories` or a `date_format` are text, even where they look like numbers."""
     require_loadable(path.stat().st_size // 8)  # no number takes many more characters than bytes
-    with path.open("rb") as file:
-        sample = file.read(CHUNK_BYTES)
-    encoding = _encoding(sample)
-    header = _find_header(sample.decode(encoding, "replace").removeprefix("\ufeff"), planner)
-    numbers, problems = _RowNumbers(header.row), []
+    encoding = encoding or _encoding(path)
+    with path.open(encoding=encoding, errors="backslashreplace", newline="") as file:
+        sample = file.read(CHUNK_BYTES) + file.readline(LONGEST_ROW)
+    header = find_header(sample.removeprefix("\ufeff").replace("\0", _NUL), planner)
+    named = {plain(name) for name in categories}
+    texts = columns_of(header.plan, "step") if date_format else []
+    for (field, keys), columns in header.plan.items():
+        if field in ("obs", "action"):
+            texts += [name for name in columns if plain(name) in named]
+        elif field == "next_obs":
+            pairs = zip(columns, header.plan.get(("obs", keys), []), strict=False)
+            texts += [later for later, name in pairs if plain(name) in named]
 
-    def on_ragged(row: Any) -> str:
-        number = row.number - header.lines + header.row
-        if not row.text.strip(' \t\r\n"' + header.separator):
-            numbers.ragged.append(number)
-            return "skip"
-        commas = header.separator == "," and row.actual_columns > row.expected_columns
-        problems.append(
-            f"row {number} has {row.actual_columns} cells, but the header has "
-            f"{row.expected_columns}" + "; a decimal comma needs quotes here" * commas
+    def read(mark: DecimalMark) -> Log:
+        try:
+            block = min(max(_BLOCK_BYTES, 1024 * len(header.names)), LONGEST_ROW)
+            return _Pass(header, mark, texts).read(path, encoding, block)
+        except _LongRow:
+            return _Pass(header, mark, texts).read(path, encoding, LONGEST_ROW)
+
+    log = read(mark := DecimalMark(decimal, header.separator))
+    notes = mark.notes()
+    if found := mark.misread_as():
+        del log
+        log = read(DecimalMark(found, header.separator))
+    log.notes += notes
+    return log
+
+
+def _encoding(path: Path) -> str:
+    with path.open("rb") as file:
+        found = needed("chardet", "CSV").detect(
+            file.read(CHUNK_BYTES), max_bytes=CHUNK_BYTES, include_encodings=_ENCODINGS
+        )["encoding"]
+    return "utf-8" if found in (None, "ascii") else str(found)
+
+
+class _Pass:
+    """One reading of the rows below a header. It numbers them as a spreadsheet does."""
+
+    def __init__(self, header: Header, mark: DecimalMark, worded: list[str]) -> None:
+        self._arrow, self._compute = (needed(x, "CSV") for x in ("pyarrow", "pyarrow.compute"))
+        self._header = header
+        self._filling = Filling(header.plan, self._where)
+        self._cells = Cells(header.plan, mark, worded, self._where)
+        self._ragged: list[int] = []  # the numbers of the empty rows that the parser passed over
+        self._blank: list[int] = []  # the indices of the empty ones among the rows that it gave
+        self._partial: list[int] = []  # the numbers of those that hold something in another column
+        self._wrapped = 0  # cells that hold a line break
+        self._problem: str | None = None
+
+    def read(self, path: Path, encoding: str, block: int) -> Log:
+        header = self._header
+        try:
+            for batch in self._batches(path, encoding, block):
+                self._add(batch.columns)
+        except self._arrow.ArrowInvalid as error:
+            if self._problem is None and ("straddl" in str(error) or "block size" in str(error)):
+                raise _LongRow(
+                    f"{self._where(self._filling.count)} is longer than the limit of "
+                    f"{LONGEST_ROW >> 20} MiB, or has a quote that is never closed"
+                ) from None
+            reason = "there are no rows" if "Empty CSV" in str(error) else str(error)
+            raise ValueError(self._problem or reason) from None
+        format = f"CSV (separator {header.separator!r}, header in row {header.row})"
+        texts = self._cells.texts()
+        # Beside columns of text, a row without numbers could also be a damaged row of data.
+        notes = [x if "warning" in x or not texts else f"warning: {x}" for x in header.notes]
+        log = self._filling.log(format, unused(header.names, header.plan) + notes, texts)
+        log.notes += self._notes()
+        log.row_numbers = self._numbers
+        return log
+
+    def _batches(self, path: Path, encoding: str, block: int) -> Iterator[Any]:
+        arrow, csv, header = self._arrow, needed("pyarrow.csv", "CSV"), self._header
+        decode = codecs.getincrementaldecoder(encoding)("backslashreplace").decode
+        names = list(map(str, range(len(header.names))))
+
+        def as_utf8(data: Any) -> bytes:
+            return decode(bytes(data), not data.size).replace("\0", _NUL).encode()
+
+        yield from csv.open_csv(
+            arrow.TransformInputStream(arrow.OSFile(str(path)), as_utf8),
+            csv.ReadOptions(
+                use_threads=False, block_size=block, skip_rows=header.lines, column_names=names
+            ),
+            csv.ParseOptions(
+                delimiter=header.separator,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=self._on_ragged,
+            ),
+            csv.ConvertOptions(column_types=dict.fromkeys(names, "string"), check_utf8=False),
         )
+
+    def _on_ragged(self, row: Any) -> str:
+        header, text = self._header, row.text.strip("\r\n")
+        number = row.number - header.lines + header.rows
+        if not text.strip(' \t\r\n"' + header.separator):
+            self._ragged.append(number)
+            return "skip"
+        first, *others = text.splitlines()
+        extra = row.actual_columns - row.expected_columns
+        self._problem = (
+            f"row {number} has {row.actual_columns} cells, but the header has "
+            f"{row.expected_columns}: {first[:60]!r}"
+        )
+        if first.count('"') % 2 and (others or extra < 0):
+            self._problem = stray_quote(number, first.rpartition('"')[2] or first)
+        elif extra > 0 and first.rstrip().endswith(header.separator):
+            self._problem += "; a separator ends this row, but not the others"
+        elif extra > 0 and header.separator == ",":
+            self._problem += "; a decimal comma, or any other in a cell, needs quotes here"
         return "error"
 
-    def where(row: int) -> str:
-        return f"row {numbers(row)}"
+    def _add(self, columns: list[Any]) -> None:
+        header, given = self._header, self._filling.count + len(self._blank)
+        for position, cells in enumerate(columns):
+            self._require_whole_rows(position, cells, given)
+        used = {name: columns[position] for name, position in header.used.items()}
+        # Only a row without a reward can be empty, and most batches have none.
+        if not self._filled([used[header.plan["reward", ()][0]]]).all():
+            filled = self._filled(list(used.values()))
+            partial = given + np.flatnonzero(self._filled(columns) & ~filled)
+            self._partial += self._numbers_of_given(partial).tolist()
+            self._blank += (given + np.flatnonzero(~filled)).tolist()
+            used = {name: cells.filter(filled) for name, cells in used.items()}
+        if len(next(iter(used.values()))):
+            first = self._filling.count
+            self._filling.add({x: self._cells.read(x, cells, first) for x, cells in used.items()})
 
-    used = {str(header.names.index(x)): x for columns in header.plan.values() for x in columns}
-    options = {
-        "read_options": reader.ReadOptions(
-            use_threads=False,
-            block_size=max(_BLOCK_BYTES, 1024 * len(header.names)),
-            skip_rows=header.lines,
-            column_names=list(map(str, range(len(header.names)))),
-            encoding=encoding,
-        ),
-        "parse_options": reader.ParseOptions(
-            delimiter=header.separator,
-            newlines_in_values=True,
-            ignore_empty_lines=False,
-            invalid_row_handler=on_ragged,
-        ),
-        "convert_options": reader.ConvertOptions(
-            column_types=dict.fromkeys(used, arrow.string()), include_columns=list(used)
-        ),
-    }
-    filling, cells = Filling(header.plan, _most_rows(path), where), Cells(decimal, where)
-    ids, actions = header.plan.get(("episode", ()), []), header.plan["action", ()]
-    try:
-        with path.open("rb") as file:  # as a file, so that its suffix means nothing
-            for batch in reader.open_csv(file, **options):
-                texts = {x: compute.utf8_trim_whitespace(batch[k]) for k, x in used.items()}
-                filled = np.any([compute.binary_length(x).to_numpy() for x in texts.values()], 0)
-                numbers.blank += (
-                    filling.count + len(numbers.blank) + np.flatnonzero(~filled)
-                ).tolist()
-                if filled.any():
-                    filling.add(
-                        {
-                            name: cells.read(
-                                name, x.filter(filled), filling.count, name in ids, name in actions
-                            )
-                            for name, x in texts.items()
-                        }
-                    )
-    except arrow.ArrowInvalid as error:
-        reason = "there are no rows" if "Empty CSV" in str(error) else str(error)
-        raise ValueError(problems[0] if problems else reason) from None
-    notes = unused(header.names, header.plan) + cells.notes()
-    if empty := len(numbers.blank) + len(numbers.ragged):
-        notes.append(f"{empty:,} rows are empty in every column that is used")
-    log = filling.log(f"CSV (separator {header.separator!r}, header in row {header.row})", notes)
-    log.row_numbers = numbers
-    return log
+    def _filled(self, columns: list[Any]) -> Any:
+        lengths = (
+            self._compute.binary_length(self._compute.utf8_trim_whitespace(x)) for x in columns
+        )
+        return np.any([length.to_numpy() for length in lengths], 0)
+
+    def _require_whole_rows(self, position: int, cells: Any, given: int) -> None:
+        """Every column is searched, used or not, since a stray quote in any swallows rows."""
+        if b"\n" not in (text := raw(cells)) and b"\r" not in text:
+            return
+        wrapped = self._compute.match_substring_regex(cells, r"[\r\n]")
+        rows = np.flatnonzero(wrapped.to_numpy(zero_copy_only=False))
+        self._wrapped += len(rows)
+        for row, cell in zip(rows, cells.filter(wrapped).to_pylist(), strict=True):
+            if self._header.swallows_rows(cell, position):
+                raise ValueError(stray_quote(self._numbers_of_given(given + row), cell))
+
+    def _notes(self) -> list[str]:
+        notes = []
+        if empty := len(self._blank) + len(self._ragged) - len(self._partial):
+            notes.append(f"{empty:,} rows are empty")
+        if self._wrapped:
+            notes.append(f"{self._wrapped:,} quoted cells hold a line break")
+        if partial := self._partial:
+            shown = ", ".join(map(str, partial[:8])) + ", …" * (len(partial) > 8)
+            notes.append(
+                f"warning: passed over {len(partial):,} rows that are empty in every column that "
+                f"is used, though not in others: {shown}"
+            )
+        return notes
+
+    def _numbers_of_given(self, rows: Any) -> Any:
+        return _past(self._ragged, rows + self._header.rows + 1)
+
+    def _numbers(self, rows: Any) -> Any:
+        return self._numbers_of_given(_past(self._blank, rows))
+
+    def _where(self, row: int) -> str:
+        return f"row {self._numbers(row)}"
+
+
+def _past(skipped: list[int], rows: Any) -> Any:
+    """Where rows stand once the skipped ones are counted too."""
+    earlier = np.array(skipped, np.int64) - np.arange(len(skipped))
+    return rows + np.searchsorted(earlier, rows, "right")

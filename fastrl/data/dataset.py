@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from fastrl._arguments import integer
 from fastrl.buffers.replay import ReplayBuffer
 from fastrl.data.assembly import assemble
+from fastrl.data.columns import listed
 from fastrl.data.log import Log, chunks, leaves_of
 from fastrl.data.saving import save
 from fastrl.files.state_file import PathLike
@@ -101,6 +102,11 @@ class Dataset:
     def next_obs(self) -> Any:
         return self._rows.layout.join(self._rows.next_obs(np.arange(len(self))))
 
+    @property
+    def categories(self) -> dict[str, list[str]]:
+        """The names of the choices, in order, for each column that held text."""
+        return {column: list(names) for column, names in self._rows.categories.items()}
+
     def __len__(self) -> int:
         return len(self.reward)
 
@@ -130,6 +136,8 @@ class Dataset:
                 f"{'/'.join((name, *path))} = {_span(columns)}"
                 for (name, path), columns in self._columns.items()
             )
+        if categories := self.categories:
+            lines["Categories"] = "; ".join(f"{x!r}: {listed(categories[x])}" for x in categories)
         table = [f"{name:<13} {' '.join(str(value).split())}" for name, value in lines.items()]
         notes = [x.replace("warning", "Warning", 1) for x in self._notes if x.startswith("warning")]
         return "\n".join(

@@ -8,13 +8,16 @@ from numpy.typing import NDArray
 
 from fastrl.data.checks import FLAGS
 from fastrl.data.log import Log
+from fastrl.data.times import runs_on_one_clock
 
 
 def sort_rows(log: Log) -> None:
     """By episode id, and then by step. Rows otherwise keep their order."""
-    if log.episode is None:
-        return
     episode, step = log.episode, log.step
+    if episode is None:
+        if not runs_on_one_clock(log):
+            return
+        episode = np.zeros(len(log.reward), np.int8)
     later = episode[1:] > episode[:-1]
     if (later | (episode[1:] == episode[:-1]) & (step is None or step[1:] > step[:-1])).all():
         return
@@ -27,7 +30,8 @@ def sort_rows(log: Log) -> None:
             setattr(log, name, array[order])
     unsorted = replace(log).row_numbers
     log.row_numbers = lambda rows: unsorted(order[rows])
-    log.notes.append("the rows were sorted by episode" + " and step" * (step is not None))
+    keys = ["episode"] * (log.episode is not None) + ["step"] * (step is not None)
+    log.notes.append(f"the rows were sorted by {' and '.join(keys)}")
     if step is not None and (same := ~_changes(episode[order]) & ~_changes(step[order])).any():
         row = same.argmax()
         raise ValueError(f"{log.where(row)} and {log.where(row + 1)} are one episode's same step")
@@ -139,7 +143,7 @@ def episode_lengths(last: NDArray[np.int64], states: NDArray[np.int64]) -> NDArr
 
 def gaps(log: Log, last: NDArray[np.int64], states: NDArray[np.int64]) -> NDArray[np.int64]:
     """The rows after which steps are missing, where steps count up within each episode."""
-    if log.step is None or log.step[0] not in (0, 1):
+    if log.step is None or log.timed or log.step[0] not in (0, 1):
         return np.zeros(0, np.int64)
     change = np.diff(log.step)
     change[states - 1] = 1

@@ -3,20 +3,25 @@
 import os
 import zipfile
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from gymnasium import Env, Space
+from gymnasium import Space
 
 from fastrl.data.array_files import read_hdf5, read_npz
-from fastrl.data.columns import Patterns, Plan, plan_for
+from fastrl.data.categories import checked_categories, encode_categories
+from fastrl.data.columns import Patterns, Planner
 from fastrl.data.csv_file import read_csv
 from fastrl.data.dataset import Dataset, checked_space
+from fastrl.data.formats import format_of, other_format
 from fastrl.data.log import Log
 from fastrl.data.minari_folder import find_minari, read_minari
+from fastrl.data.parquet_file import read_parquet
 from fastrl.data.saving import read_own
-from fastrl.data.tables import read_parquet
+from fastrl.data.time_limits import time_limit_of
+from fastrl.data.times import parse_times
 from fastrl.envs.sources import EnvSource, open_environments
 from fastrl.files.state_file import PathLike
 from fastrl.spaces.observations import ObservationLayout
@@ -44,6 +49,9 @@ def load_dataset(
     action_space: Space[Any] | None = None,
     max_episode_steps: int | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
+    date_format: str | None = None,
+    categories: Mapping[str, Sequence[str]] | None = None,
 ) -> Dataset:
     """Reads Minari, HDF5, npz, Parquet, CSV or fastrl's own format. `.report` says what it found.
 
@@ -54,11 +62,14 @@ def load_dataset(
             those; a dict of them makes Dict observations.
         env: gives the spaces and the time limit, unless they are given themselves.
         decimal: "." or ",", for a CSV file that leaves it in doubt.
+        encoding: of a CSV file that is none of UTF-8, UTF-16 with a mark, and cp1252 or Latin-1.
+        date_format: of the step column, as `datetime.strptime` takes it, where that is in doubt.
+        categories: the names in a column of text, in the order of their numbers. They are
+            otherwise sorted. `Dataset.categories` has the same form.
     """
     if not isinstance(source, str | os.PathLike):
         raise TypeError(f"the source must be a path or a Minari id, got {type(source).__name__}")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f'decimal must be "." or ",", got {decimal!r}')
+    spelling = _checked_spelling(decimal, encoding, date_format, categories)
     patterns = {"obs": obs, "action": action, "reward": reward, "next_obs": next_obs}
     patterns |= {"terminated": terminated, "truncated": truncated, "episode": episode, "step": step}
     patterns = {name: pattern for name, pattern in patterns.items() if pattern is not None}
@@ -68,9 +79,9 @@ def load_dataset(
         envs = open_environments(env, 1, env_kwargs or {})
         observation_space = envs.spaces[0] if observation_space is None else observation_space
         action_space = envs.spaces[1] if action_space is None else action_space
-        if max_episode_steps is None and isinstance(first := envs.parts[0], Env) and first.spec:
-            max_episode_steps = first.spec.max_episode_steps
-        envs.close()
+        with closing(envs):
+            if max_episode_steps is None:
+                max_episode_steps = time_limit_of(envs.parts[0])
     elif env_kwargs:
         raise ValueError("env_kwargs need an env")
 
@@ -80,11 +91,13 @@ def load_dataset(
         found = "is a folder, but no Minari dataset" if Path(name).is_dir() else "doesn't exist"
         raise FileNotFoundError(f"{name} {found}")
     try:
-        log, kept = _read(Path(name), folder, patterns, decimal, observation_space, action_space)
+        log, kept = _read(Path(name), folder, patterns, spelling, observation_space, action_space)
         if observation_space is not None:
             log.observation_space = observation_space
         if action_space is not None:
             log.action_space, kept["inferred"] = action_space, False
+        parse_times(log, spelling.get("date_format"))
+        encode_categories(log, spelling.get("categories", {}))
         data = Dataset(log, name, max_episode_steps)
     except (ValueError, MemoryError, PermissionError) as error:
         kind = next(x for x in (MemoryError, PermissionError, ValueError) if isinstance(error, x))
@@ -96,46 +109,60 @@ def load_dataset(
     data.returns, data.lengths = data._rows.returns, data._rows.lengths
     data._origin = {
         "source": str((folder or Path(name)).resolve()),
-        "arguments": {**patterns, "max_episode_steps": max_episode_steps, "decimal": decimal},
+        "arguments": {**patterns, "max_episode_steps": max_episode_steps, **spelling},
     }
     return data._warned()
+
+
+def _checked_spelling(
+    decimal: Any, encoding: Any, date_format: Any, categories: Any
+) -> dict[str, Any]:
+    """Those of the arguments that were given."""
+    if decimal not in (None, ".", ","):
+        raise ValueError(f'decimal must be "." or ",", got {decimal!r}')
+    given = {"decimal": decimal, "encoding": encoding, "date_format": date_format}
+    for name, value in given.items():
+        if not isinstance(value, str | None):
+            raise TypeError(f"{name} must be text, got {value!r}")
+    try:
+        "".encode(encoding or "utf-8")
+    except LookupError:
+        raise ValueError(f"encoding must name one, such as cp1251, got {encoding!r}") from None
+    given["categories"] = None if categories is None else checked_categories(categories)
+    return {name: value for name, value in given.items() if value}
 
 
 def _read(
     path: Path,
     minari_folder: Path | None,
     patterns: Mapping[str, Any],
-    decimal: str | None,
+    spelling: Mapping[str, Any],
     observation_space: Space[Any] | None,
     action_space: Space[Any] | None,
 ) -> tuple[Log, dict[str, Any]]:
     """The log, and what the file itself knows of its rows."""
     leaves = [] if observation_space is None else ObservationLayout(observation_space).leaves
-
-    def planner(names: list[str]) -> Plan:
-        return plan_for(names, patterns, [tuple(map(str, leaf.path)) for leaf in leaves])
-
+    planner = Planner(patterns, [tuple(map(str, leaf.path)) for leaf in leaves])
     kept: dict[str, Any] = {}
-    start = b""
-    if minari_folder is None:
-        with path.open("rb") as file:
-            start = file.read(9)
     if minari_folder is not None:
         log = read_minari(minari_folder, observation_space, action_space)
-    elif start.startswith(b"\x89HDF"):
-        log = read_hdf5(path, planner)
-    elif start.startswith(b"PK\x03\x04"):
-        log = read_npz(path, planner)
-    elif start.startswith(b"PAR1"):
-        log = read_parquet(path, planner)
-    elif start.endswith(b"\0\0{"):
+    elif (format := format_of(path)) == "fastrl":
         log, kept = read_own(path)
-    elif start.startswith(b"\x80"):
-        raise ValueError("it is a pickle, which fastrl never loads")
-    elif start.startswith(b"\x1f\x8b"):
-        raise ValueError("it is compressed; unpack it first")
+    elif format == "csv":
+        return _read_csv(path, planner, spelling), kept
     else:
-        return read_csv(path, planner, decimal), kept
-    if idle := [*(() if log.columns else patterns), *["decimal"] * bool(decimal)]:
-        raise ValueError(f"{idle[0]}= has no meaning for its format, {log.format}")
+        log = {"hdf5": read_hdf5, "npz": read_npz, "parquet": read_parquet}[format](path, planner)
+    idle = ["decimal", "encoding"] if log.columns else [*patterns, *spelling]
+    for name in idle:
+        if name in patterns or name in spelling:
+            raise ValueError(f"{name}= has no meaning for its format, {log.format}")
     return log, kept
+
+
+def _read_csv(path: Path, planner: Planner, spelling: Mapping[str, Any]) -> Log:
+    try:
+        return read_csv(path, planner, **spelling)
+    except (ValueError, ImportError):
+        if "encoding" not in spelling and (instead := other_format(path)):
+            raise ValueError(instead) from None
+        raise

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
+import numpy as np
 from gymnasium import Space
 from numpy.typing import NDArray
 
@@ -15,9 +16,24 @@ Parts: TypeAlias = dict[Keys, NDArray[Any]]
 CHUNK_BYTES = 1 << 20  # work on large arrays goes by chunks, so that it needs no second copy
 
 
+class Text(NamedTuple):
+    """A column of text holds each spelling once, and each row's index of it, or -1 if empty."""
+
+    spellings: list[str]
+    indices: NDArray[Any]
+
+    def by_row(self, values: Any) -> NDArray[np.float64]:
+        """Each row's number, given one for each spelling. An empty row has NaN."""
+        rows: NDArray[np.float64] = np.append(values, np.nan)[self.indices]
+        return rows
+
+    def first_row(self, spelling: str) -> int:
+        return int((self.indices == self.spellings.index(spelling)).argmax())
+
+
 @dataclass(kw_only=True)
 class Log:
-    """It owns its arrays, which assembly changes in place."""
+    """A log owns its arrays, which assembly changes in place."""
 
     format: str
     obs: Parts
@@ -35,6 +51,9 @@ class Log:
     finals: tuple[NDArray[Any], Parts] | None = None
     ended_decides: bool = False  # flags on other rows end no episode
     discrete: bool | None = None  # whether actions are, where the format says
+    texts: dict[str, Text] = field(default_factory=dict)  # columns that the arrays still lack
+    categories: dict[str, list[str]] = field(default_factory=dict)  # the names in each of those
+    timed: bool = False  # `step` is a time, and no count
     observation_space: Space[Any] | None = None
     action_space: Space[Any] | None = None
     columns: dict[tuple[str, Keys], list[str]] = field(default_factory=dict)
@@ -65,9 +84,12 @@ def chunks(rows: int, row_bytes: int) -> Iterator[slice]:
     return (slice(first, min(first + size, rows)) for first in range(0, rows, size))
 
 
-def require_loadable(size: int) -> None:
-    """Half of the available memory: an agent copies the rows into its replay buffer."""
-    if size > (limit := available_memory() // 2):
+def require_loadable(size: int, held: int = 0) -> None:
+    """A dataset may take half of the available memory, since an agent copies it into its buffer.
+
+    `held` is the part of `size` that is allocated already.
+    """
+    if size > held and size > (limit := (available_memory() + held) // 2):
         raise MemoryError(
             f"it declares {size / 1e9:,.1f} GB of data; the limit is half of the available "
             f"memory, {limit / 1e9:,.1f} GB"

@@ -1,7 +1,7 @@
 """Minari datasets, through the minari library.
 
-Its own loader makes the environment that a file names wherever a space is missing. So the storage
-classes are used directly, with spaces that come from the metadata or from the caller.
+Its own loader makes the environment that a file names wherever a space is missing. So it only
+finds and writes datasets here, and parses the spaces, which the caller gives where they lack.
 """
 
 import json
@@ -12,16 +12,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from gymnasium import Space
+from gymnasium import Space, spaces
 
 from fastrl._extras import needed
-from fastrl.data.array_files import hdf5_arrays, step_of_episode
+from fastrl.data.array_files import step_of_episode
 from fastrl.data.assembly import Rows
-from fastrl.data.log import Log, leaves_of, require_loadable
+from fastrl.data.inferred_spaces import require_shallow
+from fastrl.data.log import Log, require_loadable
+from fastrl.data.minari_episodes import Episodes, Field
 from fastrl.spaces.leaves import Leaf
 from fastrl.spaces.observations import ObservationLayout
 
 METADATA = "metadata.json"
+_CATEGORIES = "fastrl_categories"  # a key of the metadata
+_SMALLEST_IMAGE = 32  # by minari's own rule
 _ID = r"([-\w]+/)*[-\w]+-v\d+"
 
 
@@ -51,31 +55,39 @@ def _space(metadata: Any, name: str, given: Space[Any] | None) -> Space[Any]:
                 f"give env= or {name}="
             )
         return given
+    braces = [1 if x == "{" else -1 for x in re.findall("[{}]", metadata[name])]
+    require_shallow(int(np.cumsum(braces).max()) // 2)  # a Dict and its subspaces take one each
     for shape in re.findall(r'"shape":\s*(\[[^]]*])', metadata[name]):
         require_loadable(32 * math.prod(json.loads(shape)))
     space: Space[Any] = _minari("serialization").deserialize_space(metadata[name])
     return space
 
 
+def _narrowed(stored: Space[Any], given: Space[Any] | None) -> Space[Any]:
+    """The stored space, without the keys that the caller's leaves out."""
+    if isinstance(stored, spaces.Dict) and isinstance(given, spaces.Dict):
+        keys = [key for key in stored if key in given.spaces]
+        return spaces.Dict({x: _narrowed(stored[x], given[x]) for x in keys}) if keys else stored
+    if isinstance(stored, spaces.Tuple) and isinstance(given, spaces.Tuple):
+        return spaces.Tuple(map(_narrowed, stored.spaces, given.spaces))
+    return stored
+
+
 def read_minari(
     folder: Path, observation_space: Space[Any] | None, action_space: Space[Any] | None
 ) -> Log:
-    metadata = json.loads((folder / METADATA).read_text(encoding="utf-8"))
-    layout = ObservationLayout(_space(metadata, "observation_space", observation_space))
+    metadata = json.loads((folder / METADATA).read_bytes())
+    stored = _space(metadata, "observation_space", observation_space)
+    try:
+        layout = ObservationLayout(_narrowed(stored, observation_space))
+    except ValueError as error:
+        hint = "; give an observation_space= that leaves it out" * isinstance(stored, spaces.Dict)
+        raise ValueError(f"{error}{hint}") from None
     action_space = _space(metadata, "action_space", action_space)
     action = Leaf(action_space, "action")
     format, count, size = (metadata[x] for x in ("data_format", "total_episodes", "total_steps"))
     row_bytes = 6 + sum(leaf.size * leaf.dtype.itemsize for leaf in (*layout.leaves, action))
     require_loadable((size + count) * row_bytes)
-    if format == "hdf5":
-        with needed("h5py", "HDF5").File(folder / "main_data.hdf5", "r") as file:
-            require_loadable(sum(x.size * x.dtype.itemsize for x in hdf5_arrays(file).values()))
-    elif format not in ("arrow", "parquet"):
-        raise ValueError(f"its data_format {format!r} is unknown")
-    _minari(f"dataset._storages.{'hdf5' if format == 'hdf5' else 'arrow'}_storage")
-    storage = _minari("dataset._storages").get_minari_storage(format)(
-        folder, layout.space, action_space, bool(metadata.get("jpeg_encoding", True))
-    )
 
     leaves = {tuple(map(str, leaf.path)): leaf for leaf in layout.leaves}
     obs, finals = (
@@ -88,21 +100,20 @@ def read_minari(
         "terminations": np.empty(size, np.bool_),
         "truncations": np.empty(size, np.bool_),
     }
+    fields = {name: Field((name,), table.shape[1:]) for name, table in tables.items()}
+    parts = {path: Field(("observations", *x.path), x.shape) for path, x in leaves.items()}
+    episodes = Episodes(folder, format, [*fields.values(), *parts.values()])
     stops = np.zeros(count, np.int64)
-    # Arrow may split a long episode into batches, which minari would take for episodes.
-    groups = [range(count)] if format == "hdf5" else ([k] for k in range(count))
-    for k, episode in enumerate(x for group in groups for x in storage.get_episodes(group)):
-        first, length = stops[k - 1] if k else 0, len(episode["rewards"])
+    for k, episode in enumerate(episodes.first(count)):
+        first, length = stops[k - 1] if k else 0, len(episode[fields["rewards"]])
         stops[k] = first + length
         if length == 0 or stops[k] > size:
             raise ValueError(f"episode {k} has {length} steps, which its metadata doesn't bear out")
         for name, table in tables.items():
-            table[first : stops[k]] = _fitting(
-                episode[name], length, table, f"{name} of episode {k}"
-            )
-        parts = dict(leaves_of(episode["observations"]))
+            values = episode[fields[name]]
+            table[first : stops[k]] = _fitting(values, length, table, f"{name} of episode {k}")
         for path, table in obs.items():
-            seen = _fitting(parts[path], length + 1, table, f"observations of episode {k}")
+            seen = _fitting(episode[parts[path]], length + 1, table, f"observations of episode {k}")
             table[first : stops[k]], finals[path][k] = seen[:-1], seen[-1]
     if not count or stops[-1] != size:
         raise ValueError(f"its metadata declares {size} steps, which its episodes don't hold")
@@ -120,8 +131,27 @@ def read_minari(
         ended_decides=True,
         observation_space=layout.space,
         action_space=action_space,
+        categories=metadata.get(_CATEGORIES, {}),
+        notes=_notes(episodes, count),
         place=lambda row: step_of_episode(stops, row),
     )
+
+
+def _notes(episodes: Episodes, count: int) -> list[str]:
+    notes = []
+    for field in sorted(episodes.compressed, key=str):
+        # minari 0.5.3 compressed any array of bytes, such as a small grid of object ids.
+        image = len(field.shape) > 1 and min(field.shape[:2]) >= _SMALLEST_IMAGE
+        notes.append(
+            "warning: " * (not image)
+            + f"minari stored {'/'.join(map(str, field.path))} as JPEG, which alters values"
+        )
+    if episodes.stored > count:
+        notes.append(
+            f"warning: it holds {episodes.stored:,} episodes, but only the {count:,} that its "
+            "metadata declares were read"
+        )
+    return notes
 
 
 def _fitting(values: Any, rows: int, table: Any, what: str) -> Any:
@@ -166,5 +196,6 @@ def write_minari(rows: Rows, path: Path) -> None:
         )
         storage.update_episodes(map(episode, range(len(rows.breaks))))
         version = needed("minari", "a Minari dataset").__version__
-        storage.update_metadata({"dataset_id": path.name, "minari_version": version})
+        named = {_CATEGORIES: rows.categories} if rows.categories else {}
+        storage.update_metadata({"dataset_id": path.name, "minari_version": version, **named})
         draft.rename(path)

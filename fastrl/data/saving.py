@@ -45,6 +45,7 @@ def _spaces(rows: Rows) -> dict[str, Any]:
         "observation_space": space_to_state(rows.layout.space),
         "action_space": space_to_state(rows.action_space),
         "inferred": rows.inferred,
+        "categories": rows.categories,
     }
 
 
@@ -82,6 +83,7 @@ def read_own(path: Path) -> tuple[Log, dict[str, Any]]:
             ended_decides=True,
             observation_space=layout.space,
             action_space=space_from_state(state["action_space"]),
+            categories=state.get("categories", {}),
             **tables,
         )
         return log, {**kept, "inferred": bool(state["inferred"])}

@@ -1,67 +1,89 @@
-"""Tables that pyarrow reads in batches: Parquet here, and CSV with csv_file.py."""
+"""A log from a table that pyarrow reads in batches, whether from Parquet or from CSV."""
 
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import re
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastrl._extras import needed
-from fastrl.data.array_files import Planner
-from fastrl.data.columns import Plan, natural, unused
-from fastrl.data.log import Log, require_loadable
+from fastrl.data.columns import Plan, columns_of, natural
+from fastrl.data.log import Keys, Log, Text, require_loadable
+from fastrl.data.numerals import MISSING
 
-_BATCH_ROWS = 4096
+_ERROR = re.compile(r"#(N/A|DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!)")
+
+
+class TextColumn:
+    """A column of text, gathered batch after batch."""
+
+    def __init__(self) -> None:
+        self._known: dict[str, int] = {}
+        self._batches: list[NDArray[np.int32]] = []
+
+    def add(self, column: Any) -> None:
+        encoded, known = column.cast("string").dictionary_encode(), self._known
+        indices = [known.setdefault(x, len(known)) for x in encoded.dictionary.to_pylist()]
+        lookup = np.array([*indices, -1], np.int32)
+        self._batches.append(lookup[encoded.indices.fill_null(-1).to_numpy()])
+
+    def text(self) -> Text:
+        return Text(list(self._known), np.concatenate(self._batches))
 
 
 class Filling:
-    """Arrays for at most `rows` rows, which batches fill. `where` names a row."""
+    """An array for each field, which grows as batches fill it. `where` names a row."""
 
-    def __init__(self, plan: Plan, rows: int, where: Callable[[int], str]) -> None:
-        self._plan, self._rows, self._where = plan, rows, where
-        self._tables: dict[Any, NDArray[Any]] = {}
+    def __init__(self, plan: Plan, where: Callable[[int], str], rows: int = 0) -> None:
+        self._arrow = needed("pyarrow", "a table")
+        self._plan, self._where, self._room = plan, where, rows
+        self._actions = set(columns_of(plan, "action"))
+        self._tables: dict[tuple[str, Keys], NDArray[Any]] = {}
         self._widths: dict[str, int] = {}
-        self._ids: dict[str, int] = {}
+        self._ids = TextColumn()
         self._integer_actions = self._float32_actions = True
         self.count = 0
 
     def add(self, columns: dict[str, Any]) -> None:
-        """Numbers or lists of numbers; episode ids may be anything."""
-        parts = {
-            key: [
-                (self._codes if key[0] == "episode" else self._numbers)(x, columns[x]) for x in each
-            ]
-            for key, each in self._plan.items()
-        }
-        if not self._tables:
-            self._allocate(parts)
+        """Takes numbers or lists of numbers; episode ids may be anything."""
+        parts = {}
+        for key, names in self._plan.items():
+            if key[0] == "episode":
+                self._ids.add(columns[names[0]])
+            else:
+                parts[key] = [self._numbers(name, columns[name]) for name in names]
         rows = slice(self.count, self.count + len(parts["reward", ()][0]))
+        if not self._tables:
+            for key, arrays in parts.items():
+                # These may be integers, to keep exact.
+                wide = key[0] == "step" or (key[0] == "action" and not self._float32_actions)
+                width = sum(x.shape[1] for x in arrays)
+                self._tables[key] = np.empty((0, width), np.float64 if wide else np.float32)
+        if rows.stop > len(self._tables["reward", ()]):
+            self._resize(max(self._room, rows.stop + rows.start // 8))
         with np.errstate(over="ignore"):
             for key, arrays in parts.items():
-                self._tables[key][rows] = np.hstack(arrays)
+                np.concatenate(arrays, 1, out=self._tables[key][rows])
         self.count = rows.stop
 
-    def _allocate(self, parts: dict[Any, list[NDArray[Any]]]) -> None:
-        shapes = {}
-        for key, arrays in parts.items():
-            wide = key[0] in ("episode", "step", "action")  # these may be integers, to keep exact
-            wide &= not (key[0] == "action" and self._float32_actions)
-            shapes[key] = (
-                sum(x.shape[1] for x in arrays),
-                np.dtype(np.float64 if wide else np.float32),
-            )
-        require_loadable(self._rows * sum(n * dtype.itemsize for n, dtype in shapes.values()))
-        self._tables = {key: np.empty((self._rows, n), dtype) for key, (n, dtype) in shapes.items()}
+    def _resize(self, rows: int) -> None:
+        """In place, so that the allocator can remap the pages where it would otherwise copy."""
+        tables = self._tables.values()
+        require_loadable(
+            rows * sum(x.shape[1] * x.itemsize for x in tables), sum(x.nbytes for x in tables)
+        )
+        for table in tables:
+            table.resize((rows, table.shape[1]), refcheck=False)
 
     def _numbers(self, name: str, column: Any) -> NDArray[Any]:
         """[rows, width], with NaN where a cell is null."""
-        arrow, rows = needed("pyarrow", "a table"), len(column)
-        present = np.ones(rows, np.bool_)
-        width = 1
-        if hasattr(column, "value_lengths"):
+        types, rows = self._arrow.types, len(column)
+        present = None
+        if hasattr(column, "value_lengths") or self._widths.setdefault(name, 1) != 1:
             present = column.is_valid().to_numpy(zero_copy_only=False)
-            lengths = column.value_lengths().fill_null(0).to_numpy()
+            listed = hasattr(column, "value_lengths")
+            lengths = column.value_lengths().fill_null(0).to_numpy() if listed else present * 1
             width = self._widths.setdefault(name, int(lengths[present.argmax()]))
             if (ragged := present & (lengths != width)).any():
                 row = int(ragged.argmax())
@@ -69,81 +91,62 @@ class Filling:
                     f"{name!r} in {self._where(self.count + row)} holds {lengths[row]} numbers, "
                     f"where other rows hold {width}"
                 )
-            column = column.flatten()
-        kinds = (arrow.types.is_integer, arrow.types.is_boolean, arrow.types.is_null)
-        whole = any(kind(column.type) for kind in kinds)
-        if not (
-            whole or arrow.types.is_floating(column.type) or arrow.types.is_decimal(column.type)
-        ):
-            raise ValueError(f"{name!r} must hold numbers or flat lists of them, got {column.type}")
-        if name in self._plan["action", ()]:
+            column = column.flatten() if listed else column.drop_null()
+        kind = column.type
+        whole = types.is_integer(kind) or types.is_boolean(kind) or types.is_null(kind)
+        if not (whole or types.is_floating(kind) or types.is_decimal(kind)):
+            raise ValueError(f"{name!r} must hold numbers or flat lists of them, got {kind}")
+        if name in self._actions:
             self._integer_actions &= whole
-            self._float32_actions &= arrow.types.is_float32(column.type)
-        table = np.full((rows, width), np.nan)
-        values = column.cast(arrow.float64(), safe=False).to_numpy(zero_copy_only=False)
-        table[present] = values.reshape(present.sum(), width)
+            self._float32_actions &= types.is_float32(kind)
+        if not types.is_float64(kind):
+            column = column.cast("float64", safe=False)
+        values: NDArray[Any] = column.to_numpy(zero_copy_only=False)
+        if present is None:
+            return values[:, None]
+        table = np.full((rows, self._widths[name]), np.nan)
+        table[present] = values.reshape(present.sum(), self._widths[name])
         return table
 
-    def _codes(self, _: str, column: Any) -> NDArray[Any]:
-        encoded = column.cast("string").dictionary_encode()
-        ids = encoded.dictionary.to_pylist()
-        codes = np.array([*(self._ids.setdefault(x, len(self._ids)) for x in ids), np.nan])
-        numbers: NDArray[Any] = codes[encoded.indices.fill_null(-1).to_numpy(), None]
-        return numbers
-
-    def log(self, format: str, notes: list[str]) -> Log:
+    def log(self, format: str, notes: list[str], texts: dict[str, Text]) -> Log:
+        """`texts` holds the columns that turned out to be text, whatever was added for them."""
         if not self.count:
             raise ValueError("there are no rows")
+        self._resize(self.count)
         fields: dict[str, Any] = {}
         for (field, keys), table in self._tables.items():
+            names = self._plan[field, keys]
+            if texts.keys() & names:
+                numeric = [name not in texts for name in names]
+                table = table.compress(np.repeat(numeric, [self._widths[x] for x in names]), 1)
             if field in ("obs", "next_obs"):
-                fields.setdefault(field, {})[keys] = table[: self.count]
+                fields.setdefault(field, {})[keys] = table
             else:
-                fields[field] = table[: self.count]
+                fields[field] = table
         self._tables = {}
-        if (episode := fields.get("episode")) is not None and not np.isnan(episode).any():
-            order = [self._ids[x] for x in sorted(self._ids, key=natural)]
-            fields["episode"] = np.argsort(order).astype(np.int32)[episode.astype(np.int32)]
+        if ("episode", ()) in self._plan:
+            fields["episode"] = _in_natural_order(self._ids.text())
         empty = np.isnan(fields["reward"]).all(1)
         empty[empty] = np.isnan(fields["action"][empty]).all(1)
+        for text in (texts[name] for name in self._actions & texts.keys()):
+            empty &= text.by_row([x.casefold() not in MISSING for x in text.spellings]) != 1
         return Log(
             format=format,
             columns=self._plan,
             notes=notes,
+            texts=texts,
             discrete=self._integer_actions,
             state_only=empty if empty.any() and not empty.all() else None,
             **fields,
         )
 
 
-def _flattened(name: str, column: Any) -> Iterator[tuple[str, Any]]:
-    if needed("pyarrow", "Parquet").types.is_struct(column.type):
-        for field, part in zip(column.type, column.flatten(), strict=True):
-            yield from _flattened(f"{name}/{field.name}", part)
-    else:
-        yield name, column
-
-
-def read_parquet(path: Path, planner: Planner) -> Log:
-    with needed("pyarrow.parquet", "Parquet").ParquetFile(
-        path, pre_buffer=False, buffer_size=1 << 16
-    ) as file:
-        empty = file.schema_arrow.empty_table()
-        roots = [
-            (name, root)
-            for root, column in zip(empty.column_names, empty.columns, strict=True)
-            for name, _ in _flattened(root, column)
-        ]
-        names = [name for name, _ in roots]
-        plan = planner(names)
-        used = {column for columns in plan.values() for column in columns}
-        wanted = sorted({root for name, root in roots if name in used})
-        # Not the columns' own counts: pyarrow aborts the process where those are damaged.
-        metadata = file.metadata
-        groups = (metadata.row_group(k) for k in range(metadata.num_row_groups))
-        require_loadable(max((group.total_byte_size for group in groups), default=0))
-        filling = Filling(plan, metadata.num_rows, "row {}".format)
-        for batch in file.iter_batches(_BATCH_ROWS, columns=wanted, use_threads=False):
-            filling.add(dict(x for root in wanted for x in _flattened(root, batch[root])))
-    needed("pyarrow", "Parquet").default_memory_pool().release_unused()
-    return filling.log("Parquet", unused(names, plan))
+def _in_natural_order(ids: Text) -> NDArray[Any]:
+    """Each row's id as a rank, or NaN where it is missing or is a spreadsheet's error."""
+    known = set(ids.spellings)
+    # A file may spell one id as both 7 and 7.0, which would otherwise split its episode.
+    tidy = (re.sub(r"^(\d+)[.,]0$", r"\1", x.strip('"')) for x in ids.spellings)
+    names = [short if short in known else x for short, x in zip(tidy, ids.spellings, strict=True)]
+    rank = {name: k for k, name in enumerate(sorted(set(names), key=natural))}
+    ranks = ids.by_row([np.nan if _ERROR.fullmatch(name) else rank[name] for name in names])
+    return ranks if np.isnan(ranks).any() else ranks.astype(np.int32)

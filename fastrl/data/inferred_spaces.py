@@ -1,0 +1,86 @@
+"""The spaces of a log for which neither the caller nor the file gives any."""
+
+from typing import Any
+
+import numpy as np
+from gymnasium import Space, spaces
+
+from fastrl.data.log import Keys, Log
+
+MOST_CHOICES = 1000
+MOST_DEPTH = 32
+_FEW_CHOICES = 20  # whole numbers within such a range were probably meant as choices
+
+
+def observation_space_of(log: Log) -> Space[Any]:
+    require_shallow(max(map(len, log.obs)))
+    return _tree({path: _leaf_space(log, path) for path in log.obs})
+
+
+def require_shallow(depth: int) -> None:
+    if depth > MOST_DEPTH:
+        raise ValueError(f"its keys are nested more than {MOST_DEPTH} deep, which is the limit")
+
+
+def _tree(leaves: dict[Keys, Space[Any]]) -> Space[Any]:
+    if () in leaves:
+        return leaves[()]
+    branches: dict[str, dict[Keys, Space[Any]]] = {}
+    for path in sorted(leaves):
+        branches.setdefault(path[0], {})[path[1:]] = leaves[path]
+    return spaces.Dict({key: _tree(branch) for key, branch in branches.items()})
+
+
+def _leaf_space(log: Log, path: Keys) -> Space[Any]:
+    if (named := _categorical(log, "obs", path)) is not None:
+        return named
+    array = log.obs[path]
+    shape = array.shape[1:] or (1,)
+    if array.dtype == np.uint8 and len(shape) > 1:
+        return spaces.Box(0, 255, shape, np.uint8)
+    return spaces.Box(-np.inf, np.inf, shape, np.float64 if array.dtype == "f8" else np.float32)
+
+
+def _categorical(log: Log, field: str, path: Keys) -> Space[Any] | None:
+    sizes = [len(log.categories[x]) for x in log.columns.get((field, path), []) if x in log.texts]
+    if not sizes:
+        return None
+    return spaces.MultiDiscrete(sizes) if sizes[1:] else spaces.Discrete(sizes[0])
+
+
+def action_space_of(log: Log) -> Space[Any]:
+    if (named := _categorical(log, "action", ())) is not None:
+        return named
+    table = log.action.reshape(len(log.action), *(log.action.shape[1:] or (1,)))
+    low, high = table.min(0), table.max(0)
+    discrete = table.dtype.kind != "f" if log.discrete is None else log.discrete
+    if discrete and low.size == 1:
+        start, last = min(int(low.item()), 0), int(high.item())
+        if last - start >= MOST_CHOICES:
+            raise ValueError(
+                f"{log.label('action')} holds integers from {start} to {last}: say whether these "
+                "are choices or amounts, with action_space= or env="
+            )
+        log.notes.append("the actions are integers, so they count as choices")
+        return spaces.Discrete(last - start + 1, start=start)
+    low, high = low.astype(np.float32), high.astype(np.float32)
+    start = np.minimum(low, 0)
+    if (high < start + _FEW_CHOICES).all() and _whole(table[:100]) and _whole(table):
+        log.notes.append(
+            "warning: the actions count as continuous, though all are small whole numbers; if "
+            f"they are choices, give action_space={_choices(start, high)}, or env= or --env"
+        )
+    else:
+        log.notes.append("the actions count as continuous, within the bounds that the data reaches")
+    return spaces.Box(low, high)
+
+
+def _whole(table: Any) -> bool:
+    return table.dtype.kind != "f" or bool((table == table.round()).all())
+
+
+def _choices(start: Any, last: Any) -> str:
+    """The expression that makes the space of choices from `start` to `last`."""
+    kind = "MultiDiscrete" if start.size > 1 else "Discrete"
+    sizes, first = (x.astype(int).squeeze().tolist() for x in (last - start + 1, start))
+    return f"gymnasium.spaces.{kind}({sizes}{f', start={first}' * bool(start.any())})"

@@ -1,0 +1,94 @@
+"""The episodes of a Minari folder, as each release from 0.5.0 stores them.
+
+minari's own readers won't do. They end an Arrow episode with its first batch, of 32,768 rows;
+they decode every info, and fail on older releases'; and they expect JPEG images of every release.
+"""
+
+import io
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastrl._extras import needed
+from fastrl.data.array_files import hdf5_arrays
+from fastrl.data.log import require_loadable
+
+_PURPOSE = "a Minari dataset"
+_JPEG = b"\xff\xd8\xff"
+
+
+class Field(NamedTuple):
+    path: tuple[str | int, ...]  # such as ("observations", "arm", 0); a Tuple's keys are integers
+    shape: tuple[int, ...] = ()
+
+
+class Episodes:
+    """A reader of the same fields from each episode. `compressed` gathers those that were JPEG."""
+
+    def __init__(self, folder: Path, format: str, fields: Sequence[Field]) -> None:
+        if format not in ("hdf5", "arrow", "parquet"):
+            raise ValueError(f"its data_format {format!r} is unknown")
+        self._folder, self._format, self._fields = folder, format, fields
+        self.compressed: set[Field] = set()
+        self.stored = 0  # how many episodes the folder holds, whatever its metadata says
+
+    def first(self, count: int) -> Iterator[dict[Field, NDArray[Any]]]:
+        return self._from_hdf5(count) if self._format == "hdf5" else self._from_arrow(count)
+
+    def _from_hdf5(self, count: int) -> Iterator[dict[Field, NDArray[Any]]]:
+        with needed("h5py", _PURPOSE).File(self._folder / "main_data.hdf5", "r") as file:
+            arrays = hdf5_arrays(file)
+            require_loadable(sum(x.size * x.dtype.itemsize for x in arrays.values()))
+            self.stored = sum(name.startswith("episode_") for name in file)
+
+            def read(k: int, field: Field) -> NDArray[Any]:
+                keys = (f"_index_{x}" if isinstance(x, int) else x for x in field.path)
+                rows: NDArray[Any] = arrays["/".join((f"episode_{k}", *keys))][()]
+                encoded = rows.dtype in (object, np.uint8) and rows.shape[1:] != field.shape
+                if encoded and len(rows) and np.asarray(rows[0]).tobytes().startswith(_JPEG):
+                    return self._decoded(field, [row.tobytes() for row in rows])
+                return rows
+
+            for k in range(count):
+                yield {field: read(k, field) for field in self._fields}
+
+    def _from_arrow(self, count: int) -> Iterator[dict[Field, NDArray[Any]]]:
+        dataset = needed("pyarrow.dataset", _PURPOSE).dataset
+        self.stored = sum(x.name.isdecimal() and x.is_dir() for x in self._folder.iterdir())
+        columns = sorted({str(field.path[0]) for field in self._fields})
+        for k in range(count):
+            if not (folder := self._folder / str(k)).is_dir():
+                raise ValueError(f"the folder of episode {k} is missing")
+            files = dataset(folder, format=self._format, ignore_prefixes=["_", ".", "metadata"])
+            table = files.to_table(columns=columns, use_threads=False)
+            yield {field: self._column(table, field) for field in self._fields}
+
+    def _column(self, table: Any, field: Field) -> NDArray[Any]:
+        arrow, (root, *keys) = needed("pyarrow", _PURPOSE), field.path
+        column = table[root]
+        for key in keys:
+            column = needed("pyarrow.compute", _PURPOSE).struct_field(column, [str(key)])
+        if root != "observations":
+            column = column[:-1]  # padding, beside the final observation
+        if arrow.types.is_binary(column.type):
+            return self._decoded(field, column.to_pylist())
+        rows, column = len(column), column.combine_chunks()
+        while hasattr(column, "value_lengths"):
+            column = column.flatten()
+        values: NDArray[Any] = column.to_numpy(zero_copy_only=False)
+        return values.reshape(rows, -1) if rows else values
+
+    def _decoded(self, field: Field, frames: list[bytes]) -> NDArray[np.uint8]:
+        self.compressed.add(field)
+        image = needed("PIL.Image", _PURPOSE)
+        require_loadable(len(frames) * int(np.prod(field.shape)))
+        table = np.empty((len(frames), *field.shape), np.uint8)
+        for row, frame in zip(table, frames, strict=True):
+            with image.open(io.BytesIO(frame), formats=["JPEG"]) as picture:
+                if picture.width * picture.height * len(picture.getbands()) != row.size:
+                    raise ValueError(f"an image of {picture.size} doesn't fit {list(field.shape)}")
+                row[...] = np.asarray(picture).reshape(field.shape)
+        return table
