@@ -134,6 +134,8 @@ def _discontinuities(obs: list[NDArray[Any]], next_obs: list[NDArray[Any]]) -> N
 
 def _kept(table: NDArray[Any], keep: NDArray[np.bool_]) -> NDArray[Any]:
     """table[keep], in the table's own memory."""
+    if keep.all():
+        return table
     count = 0
     for rows in chunks(len(table), table[0].nbytes):
         part = table[rows][keep[rows]]

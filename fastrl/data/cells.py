@@ -39,21 +39,27 @@ class Cells:
     def texts(self) -> dict[str, Text]:
         return {x: column.text() for x, column in self._numberless.items() if x in self._worded}
 
+    def trimmed(self, cells: Any) -> Any:
+        """The cells without the spaces around them, and null where nothing else is in them."""
+        # As signed bytes, all that could be part of a space come before the printable ones.
+        if np.frombuffer(raw(cells), np.int8).min(initial=127) > ord(" "):
+            return cells
+        cells = self._compute.utf8_trim_whitespace(cells)
+        return self._compute.if_else(self._compute.equal(cells, ""), None, cells)
+
     def read(self, name: str, cells: Any, first: int) -> Any:
         """The column from row `first` on. Actions stay integers where they were written so."""
-        plainly = name not in self._ids and name not in self._worded
-        if plainly and (numbers := self._plain(name, cells)) is not None:
+        numeric = name not in self._ids and name not in self._worded
+        if numeric and (numbers := self._plain(name, cells)) is not None:
             return numbers
-        compute = self._compute
-        cells = compute.utf8_trim_whitespace(cells)
-        cells = compute.if_else(compute.equal(cells, ""), None, cells)
+        cells, untrimmed = self.trimmed(cells), cells
         if name in self._ids:
             return cells
         if name in self._worded:
             numbers = self._arrow.nulls(len(cells))
-        elif b"[" in raw(cells) and compute.any(compute.starts_with(cells, "[")).as_py():
+        elif b"[" in raw(cells) and self._compute.starts_with(cells, "[").true_count:
             numbers = self._lists(name, cells, first)
-        elif (numbers := self._plain(name, cells)) is None:
+        elif cells is untrimmed or (numbers := self._plain(name, cells)) is None:
             numbers = self._spelled(name, cells, lambda k: first + k)
         if name in self._numberless:
             self._numberless[name].add(cells)
@@ -69,8 +75,8 @@ class Cells:
                 return None
             cells, text = self._compute.replace_substring(cells, ",", "."), b"."
         with suppress(self._arrow.ArrowInvalid):
-            cells[:_PROBE].cast("float64")
-            numbers = cells.cast("float64")
+            cells[:_PROBE].cast(self._arrow.float64())
+            numbers = cells.cast(self._arrow.float64())
             if b"." not in text and numbers.null_count < len(numbers):
                 self._mark.whole.add(name)
             if name in self._numberless and not np.isnan(numbers.to_numpy(False)).all():

@@ -165,6 +165,8 @@ def _usual(field: str, free: Mapping[str, str], leaves: Sequence[Keys]) -> dict[
             return keyed
         if set(leaves) != {(CATEGORIES,), (NUMBERS,)}:
             return {}
+    prefixes = tuple(stems)
+    free = {name: spelling for name, spelling in free.items() if spelling.startswith(prefixes)}
     numbered = r"(_feature|_dim)?(_?\d)+"
     for ending in ("", numbered, "_.+")[: {"action": 2, "obs": 3, "next_obs": 3}.get(field, 1)]:
         found = [columns for stem in stems if (columns := named(stem + ending))]

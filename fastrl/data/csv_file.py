@@ -1,7 +1,9 @@
 """CSV as people save it. pyarrow splits the cells, and each row is read or accounted for."""
 
 import codecs
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Generator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -89,8 +91,9 @@ class _Pass:
     def read(self, path: Path, encoding: str, block: int) -> Log:
         header = self._header
         try:
-            for batch in self._batches(path, encoding, block):
-                self._add(batch.columns)
+            with closing(self._batches(path, encoding, block)) as batches:
+                for batch in batches:
+                    self._add(batch.columns)
         except self._arrow.ArrowInvalid as error:
             if self._problem is None and ("straddl" in str(error) or "block size" in str(error)):
                 raise _LongRow(
@@ -108,7 +111,7 @@ class _Pass:
         log.row_numbers = self._numbers
         return log
 
-    def _batches(self, path: Path, encoding: str, block: int) -> Iterator[Any]:
+    def _batches(self, path: Path, encoding: str, block: int) -> Generator[Any, None, None]:
         arrow, csv, header = self._arrow, needed("pyarrow.csv", "CSV"), self._header
         decode = codecs.getincrementaldecoder(encoding)("backslashreplace").decode
         names = list(map(str, range(len(header.names))))
@@ -116,7 +119,7 @@ class _Pass:
         def as_utf8(data: Any) -> bytes:
             return decode(bytes(data), not data.size).replace("\0", _NUL).encode()
 
-        yield from csv.open_csv(
+        reader = csv.open_csv(
             arrow.TransformInputStream(arrow.OSFile(str(path)), as_utf8),
             csv.ReadOptions(
                 use_threads=False, block_size=block, skip_rows=header.lines, column_names=names
@@ -127,8 +130,19 @@ class _Pass:
                 ignore_empty_lines=False,
                 invalid_row_handler=self._on_ragged,
             ),
-            csv.ConvertOptions(column_types=dict.fromkeys(names, "string"), check_utf8=False),
+            csv.ConvertOptions(
+                column_types=dict.fromkeys(names, arrow.string()),
+                null_values=[""],
+                strings_can_be_null=True,
+                check_utf8=False,
+            ),
         )
+        # pyarrow's own threads would lose the rows' numbers, so one of ours splits the next batch.
+        with ThreadPoolExecutor(1) as splitter:
+            coming = splitter.submit(next, reader, None)
+            while (batch := coming.result()) is not None:
+                coming = splitter.submit(next, reader, None)
+                yield batch
 
     def _on_ragged(self, row: Any) -> str:
         header, text = self._header, row.text.strip("\r\n")
@@ -167,16 +181,13 @@ class _Pass:
             self._filling.add({x: self._cells.read(x, cells, first) for x, cells in used.items()})
 
     def _filled(self, columns: list[Any]) -> Any:
-        lengths = (
-            self._compute.binary_length(self._compute.utf8_trim_whitespace(x)) for x in columns
-        )
-        return np.any([length.to_numpy() for length in lengths], 0)
+        return np.any([self._cells.trimmed(x).is_valid().to_numpy(False) for x in columns], 0)
 
     def _require_whole_rows(self, position: int, cells: Any, given: int) -> None:
         """Every column is searched, used or not, since a stray quote in any swallows rows."""
         if b"\n" not in (text := raw(cells)) and b"\r" not in text:
             return
-        wrapped = self._compute.match_substring_regex(cells, r"[\r\n]")
+        wrapped = self._compute.match_substring_regex(cells, r"[\r\n]").fill_null(False)
         rows = np.flatnonzero(wrapped.to_numpy(zero_copy_only=False))
         self._wrapped += len(rows)
         for row, cell in zip(rows, cells.filter(wrapped).to_pylist(), strict=True):
@@ -209,5 +220,6 @@ class _Pass:
 
 def _past(skipped: list[int], rows: Any) -> Any:
     """Where rows stand once the skipped ones are counted too."""
-    earlier = np.array(skipped, np.int64) - np.arange(len(skipped))
+    earlier = np.array(skipped[:], np.int64)  # a copy, since the splitter may be adding to them
+    earlier -= np.arange(len(earlier))
     return rows + np.searchsorted(earlier, rows, "right")
