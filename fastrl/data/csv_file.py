@@ -3,7 +3,8 @@
 import codecs
 from collections.abc import Collection, Generator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, suppress
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,8 @@ from fastrl.data.numerals import DecimalMark
 from fastrl.data.tables import Filling
 
 LONGEST_ROW = 1 << 24  # in bytes
-_BLOCK_BYTES = 1 << 19  # pyarrow reads many blocks ahead, and needs a row to fit into one
+_BLOCK_BYTES = 1 << 17  # pyarrow reads many blocks ahead, and needs a row to fit into one
+_BATCH_BYTES = 1 << 20  # of blocks that are converted together
 _ENCODINGS = ["ascii", "utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252", "latin-1"]
 _NUL = "\N{SYMBOL FOR NULL}"  # stands in for the byte, at which pyarrow's vector code stops looking
 
@@ -51,11 +53,12 @@ def read_csv(
             texts += [later for later, name in pairs if plain(name) in named]
 
     def read(mark: DecimalMark) -> Log:
-        try:
-            block = min(max(_BLOCK_BYTES, 1024 * len(header.names)), LONGEST_ROW)
-            return _Pass(header, mark, texts).read(path, encoding, block)
-        except _LongRow:
-            return _Pass(header, mark, texts).read(path, encoding, LONGEST_ROW)
+        block = max(_BLOCK_BYTES, 1024 * len(header.names))
+        while block < LONGEST_ROW:
+            with suppress(_LongRow):
+                return _Pass(header, mark, texts).read(path, encoding, block)
+            block *= 8
+        return _Pass(header, mark, texts).read(path, encoding, LONGEST_ROW)
 
     log = read(mark := DecimalMark(decimal, header.separator))
     notes = mark.notes()
@@ -85,6 +88,7 @@ class _Pass:
         self._ragged: list[int] = []  # the numbers of the empty rows that the parser passed over
         self._blank: list[int] = []  # the indices of the empty ones among the rows that it gave
         self._partial: list[int] = []  # the numbers of those that hold something in another column
+        self._split = 0  # rows that the parser has given
         self._wrapped = 0  # cells that hold a line break
         self._problem: str | None = None
 
@@ -92,12 +96,14 @@ class _Pass:
         header = self._header
         try:
             with closing(self._batches(path, encoding, block)) as batches:
-                for batch in batches:
-                    self._add(batch.columns)
+                for columns in batches:
+                    share = min(max(block, _BATCH_BYTES) / path.stat().st_size, 1)
+                    self._filling.expected = int(len(columns[0]) / share)
+                    self._add(columns)
         except self._arrow.ArrowInvalid as error:
             if self._problem is None and ("straddl" in str(error) or "block size" in str(error)):
                 raise _LongRow(
-                    f"{self._where(self._filling.count)} is longer than the limit of "
+                    f"row {self._numbers_of_given(self._split)} is longer than the limit of "
                     f"{LONGEST_ROW >> 20} MiB, or has a quote that is never closed"
                 ) from None
             reason = "there are no rows" if "Empty CSV" in str(error) else str(error)
@@ -112,6 +118,7 @@ class _Pass:
         return log
 
     def _batches(self, path: Path, encoding: str, block: int) -> Generator[Any, None, None]:
+        """The columns of one batch of rows after another, as text."""
         arrow, csv, header = self._arrow, needed("pyarrow.csv", "CSV"), self._header
         decode = codecs.getincrementaldecoder(encoding)("backslashreplace").decode
         names = list(map(str, range(len(header.names))))
@@ -137,12 +144,22 @@ class _Pass:
                 check_utf8=False,
             ),
         )
+        blocks = max(_BATCH_BYTES // block, 1)
+
+        def split() -> Any:
+            batches = []
+            for batch in islice(reader, blocks):
+                batches.append(batch)
+                self._split += len(batch)
+            table = arrow.Table.from_batches(batches, reader.schema)
+            return [column.combine_chunks() for column in table.columns] if batches else None
+
         # pyarrow's own threads would lose the rows' numbers, so one of ours splits the next batch.
         with ThreadPoolExecutor(1) as splitter:
-            coming = splitter.submit(next, reader, None)
-            while (batch := coming.result()) is not None:
-                coming = splitter.submit(next, reader, None)
-                yield batch
+            coming = splitter.submit(split)
+            while columns := coming.result():
+                coming = splitter.submit(split)
+                yield columns
 
     def _on_ragged(self, row: Any) -> str:
         header, text = self._header, row.text.strip("\r\n")

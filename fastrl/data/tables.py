@@ -35,15 +35,16 @@ class TextColumn:
 class Filling:
     """An array for each field, which grows as batches fill it. `where` names a row."""
 
-    def __init__(self, plan: Plan, where: Callable[[int], str], rows: int = 0) -> None:
+    def __init__(self, plan: Plan, where: Callable[[int], str], expected: int = 0) -> None:
         self._arrow = needed("pyarrow", "a table")
-        self._plan, self._where, self._room = plan, where, rows
+        self._plan, self._where = plan, where
         self._actions = set(columns_of(plan, "action"))
         self._tables: dict[tuple[str, Keys], NDArray[Any]] = {}
         self._widths: dict[str, int] = {}
         self._ids = TextColumn()
         self._integer_actions = self._float32_actions = True
         self.count = 0
+        self.expected = expected  # the number of rows, which may be an estimate
 
     def add(self, columns: dict[str, Any]) -> None:
         """Takes numbers or lists of numbers; episode ids may be anything."""
@@ -55,17 +56,23 @@ class Filling:
                 parts[key] = [self._numbers(name, columns[name]) for name in names]
         rows = slice(self.count, self.count + len(parts["reward", ()][0]))
         if not self._tables:
-            for key, arrays in parts.items():
-                # These may be integers, to keep exact.
-                wide = key[0] == "step" or (key[0] == "action" and not self._float32_actions)
-                width = sum(x.shape[1] for x in arrays)
-                self._tables[key] = np.empty((0, width), np.float64 if wide else np.float32)
+            self._allocate(parts)
         if rows.stop > len(self._tables["reward", ()]):
-            self._resize(max(self._room, rows.stop + rows.start // 8))
+            self._resize(rows.stop + rows.start // 8)
         with np.errstate(over="ignore"):
             for key, arrays in parts.items():
                 np.concatenate(arrays, 1, out=self._tables[key][rows])
         self.count = rows.stop
+
+    def _allocate(self, parts: dict[tuple[str, Keys], list[NDArray[Any]]]) -> None:
+        shapes = {}
+        for key, arrays in parts.items():
+            # These may be integers, to keep exact.
+            wide = key[0] == "step" or (key[0] == "action" and not self._float32_actions)
+            shapes[key] = sum(x.shape[1] for x in arrays), np.dtype("f8" if wide else "f4")
+        require_loadable(self.expected * sum(n * dtype.itemsize for n, dtype in shapes.values()))
+        room = self.expected + self.expected // 4  # pages that stay untouched take no memory
+        self._tables = {key: np.empty((room, n), dtype) for key, (n, dtype) in shapes.items()}
 
     def _resize(self, rows: int) -> None:
         """In place, so that the allocator can remap the pages where it would otherwise copy."""
