@@ -83,7 +83,7 @@ def _folded(spelling: str) -> str:
 
 
 def _names(log: Log, columns: Sequence[str]) -> list[str]:
-    """The names in those columns, sorted, each in its most frequent spelling."""
+    """The names in those columns, sorted, each in its most frequent or plainest spelling."""
     found: dict[str, dict[str, int]] = {}
     for column in columns:
         text = log.texts[column]
@@ -106,7 +106,8 @@ def _names(log: Log, columns: Sequence[str]) -> list[str]:
             f"warning: in {columns[0]!r}, {listed(varied[0])} count as one category; to keep such "
             f"spellings apart, list them with {_ADVICE}"
         )
-    return sorted((max(sorted(x), key=x.__getitem__) for x in found.values()), key=natural)
+    usual = (max(each, key=lambda x: (each[x], -len(x), x)) for each in found.values())
+    return sorted(usual, key=natural)
 
 
 def _encoded(log: Log, columns: Sequence[str], named_as: Sequence[str]) -> NDArray[Any]:

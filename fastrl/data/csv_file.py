@@ -1,6 +1,7 @@
 """CSV as people save it. pyarrow splits the cells, and each row is read or accounted for."""
 
 import codecs
+import re
 from collections.abc import Collection, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -70,10 +71,10 @@ def read_csv(
 
 
 def _encoding(path: Path) -> str:
-    with path.open("rb") as file:
-        found = needed("chardet", "CSV").detect(
-            file.read(CHUNK_BYTES), max_bytes=CHUNK_BYTES, include_encodings=_ENCODINGS
-        )["encoding"]
+    with path.open("rb") as file:  # chardet would take a note with colour codes for binary data
+        sample = file.read(CHUNK_BYTES).replace(b"\x1b", b" ")
+    chardet = needed("chardet", "CSV")
+    found = chardet.detect(sample, max_bytes=CHUNK_BYTES, include_encodings=_ENCODINGS)["encoding"]
     return "utf-8" if found in (None, "ascii") else str(found)
 
 
@@ -101,12 +102,15 @@ class _Pass:
                     self._filling.expected = int(len(columns[0]) / share)
                     self._add(columns)
         except self._arrow.ArrowInvalid as error:
-            if self._problem is None and ("straddl" in str(error) or "block size" in str(error)):
+            beyond_block = "straddl" in str(error) or "block size" in str(error)
+            if self._problem is None and beyond_block and 4 * path.stat().st_size > block:
                 raise _LongRow(
                     f"row {self._numbers_of_given(self._split)} is longer than the limit of "
                     f"{LONGEST_ROW >> 20} MiB, or has a quote that is never closed"
                 ) from None
-            reason = "there are no rows" if "Empty CSV" in str(error) else str(error)
+            reason = (
+                "there are no rows" if beyond_block or "Empty CSV" in str(error) else str(error)
+            )
             raise ValueError(self._problem or reason) from None
         format = f"CSV (separator {header.separator!r}, header in row {header.row})"
         texts = self._cells.texts()
@@ -167,7 +171,7 @@ class _Pass:
         if not text.strip(' \t\r\n"' + header.separator):
             self._ragged.append(number)
             return "skip"
-        first, *others = text.splitlines()
+        first, *others = re.split(r"[\r\n]", text, maxsplit=1)
         extra = row.actual_columns - row.expected_columns
         self._problem = (
             f"row {number} has {row.actual_columns} cells, but the header has "
@@ -192,7 +196,7 @@ class _Pass:
             partial = given + np.flatnonzero(self._filled(columns) & ~filled)
             self._partial += self._numbers_of_given(partial).tolist()
             self._blank += (given + np.flatnonzero(~filled)).tolist()
-            used = {name: cells.filter(filled) for name, cells in used.items()}
+            used = {name: cells.filter(self._arrow.array(filled)) for name, cells in used.items()}
         if len(next(iter(used.values()))):
             first = self._filling.count
             self._filling.add({x: self._cells.read(x, cells, first) for x, cells in used.items()})

@@ -42,17 +42,18 @@ class Header:
 
     def swallows_rows(self, cell: str, position: int) -> bool:
         """Whether the lines of a quoted cell are whole rows, which a stray quote has run into."""
-        lines = [line.split(self.separator) for line in re.split(r"[\r\n]+", cell)]
-        if len(lines) == 1 or _BRACKETED.fullmatch(cell):  # NumPy and JSON wrap their own lines
+        width, texts = len(self.names), re.split(r"[\r\n]+", cell, maxsplit=_ROWS_SAMPLED)
+        if len(texts) == 1 or _BRACKETED.fullmatch(cell):  # NumPy and JSON wrap their own lines
             return False
-        lines[0] = [""] * (position + 1) + lines[0][1:]
-        if len(lines[-1]) > position:
-            lines[-1] = lines[-1][:position] + [""] * len(self.names)
-        return any(len(cells) >= len(self.names) and self.holds_data(cells) for cells in lines)
+        first, *middle, last = (text.split(self.separator, width) for text in texts)
+        rows = [cells for cells in middle if len(cells) >= width]
+        if len(first) >= width - position and len(last) > position:  # one row's end, and a start
+            rows += [[""] * (position + 1) + first[1:], last[:position]]
+        return any(map(self.holds_data, rows))
 
 
 def stray_quote(row: int, cell: str) -> str:
-    start = '"' + cell.strip().splitlines()[0][:40]
+    start = '"' + "".join(cell.strip()[:40].splitlines()[:1])
     return (
         f"row {row} has a quote that isn't closed, at {start!r}, so the rows below it would become "
         "part of that cell: close the quote or remove it"

@@ -5,21 +5,22 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
+from fastrl._limits import SPACE_NESTING, too_deep
 from fastrl.data.log import Keys, Log
 
 MOST_CHOICES = 1000
-MOST_DEPTH = 32
 _FEW_CHOICES = 20  # whole numbers within such a range were probably meant as choices
 
 
 def observation_space_of(log: Log) -> Space[Any]:
-    require_shallow(max(map(len, log.obs)))
+    require_few_levels(max(map(len, log.obs)))
     return _tree({path: _leaf_space(log, path) for path in log.obs})
 
 
-def require_shallow(depth: int) -> None:
-    if depth > MOST_DEPTH:
-        raise ValueError(f"its keys are nested more than {MOST_DEPTH} deep, which is the limit")
+def require_few_levels(depth: int) -> None:
+    """Refuses keys that nest more deeply than a space may, before anything recurses into them."""
+    if depth > SPACE_NESTING:
+        raise too_deep(SPACE_NESTING, "a field")
 
 
 def _tree(leaves: dict[Keys, Space[Any]]) -> Space[Any]:

@@ -18,6 +18,8 @@ from fastrl.data.log import require_loadable
 
 _PURPOSE = "a Minari dataset"
 _JPEG = b"\xff\xd8\xff"
+# minari has pyarrow write batches of this size from several threads, and stores no step numbers.
+_ROWS_IN_ORDER = 1 << 17
 
 
 class Field(NamedTuple):
@@ -63,6 +65,11 @@ class Episodes:
             if not (folder := self._folder / str(k)).is_dir():
                 raise ValueError(f"the folder of episode {k} is missing")
             files = dataset(folder, format=self._format, ignore_prefixes=["_", ".", "metadata"])
+            if (rows := files.count_rows()) > _ROWS_IN_ORDER:
+                raise ValueError(
+                    f"episode {k} has {rows - 1:,} steps, and minari writes one of more than "
+                    f"{_ROWS_IN_ORDER - 1:,} out of order in this format: record it as HDF5"
+                )
             table = files.to_table(columns=columns, use_threads=False)
             yield {field: self._column(table, field) for field in self._fields}
 

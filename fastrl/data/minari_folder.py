@@ -17,7 +17,7 @@ from gymnasium import Space, spaces
 from fastrl._extras import needed
 from fastrl.data.array_files import step_of_episode
 from fastrl.data.assembly import Rows
-from fastrl.data.inferred_spaces import require_shallow
+from fastrl.data.inferred_spaces import require_few_levels
 from fastrl.data.log import Log, require_loadable
 from fastrl.data.minari_episodes import Episodes, Field
 from fastrl.spaces.leaves import Leaf
@@ -56,7 +56,7 @@ def _space(metadata: Any, name: str, given: Space[Any] | None) -> Space[Any]:
             )
         return given
     braces = [1 if x == "{" else -1 for x in re.findall("[{}]", metadata[name])]
-    require_shallow(int(np.cumsum(braces).max()) // 2)  # a Dict and its subspaces take one each
+    require_few_levels(int(np.cumsum(braces).max()) // 2)  # a Dict and its subspaces take one each
     for shape in re.findall(r'"shape":\s*(\[[^]]*])', metadata[name]):
         require_loadable(32 * math.prod(json.loads(shape)))
     space: Space[Any] = _minari("serialization").deserialize_space(metadata[name])

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastrl._extras import needed
 from fastrl.data.columns import MAY_BE_TEXT, Planner, columns_of, unused
-from fastrl.data.inferred_spaces import require_shallow
+from fastrl.data.inferred_spaces import require_few_levels
 from fastrl.data.log import Log, require_loadable
 from fastrl.data.tables import Filling, TextColumn
 from fastrl.data.times import ticks
@@ -23,7 +23,7 @@ def read_parquet(path: Path, planner: Planner) -> Log:
         names, types = [name for name, *_ in leaves], {name: kind for name, _, kind in leaves}
         plan = planner.plan(names)
         used = set(columns_of(plan))
-        require_shallow(max(name.count("/") for name in used))
+        require_few_levels(max(name.count("/") for name in used))
         wanted = sorted({root for name, root, _ in leaves if name in used})
         texts = {x: TextColumn() for x in columns_of(plan, *MAY_BE_TEXT) if _is_text(types[x])}
         timed = [x for x in columns_of(plan, "step") if arrow.types.is_temporal(types[x])]

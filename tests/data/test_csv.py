@@ -117,6 +117,7 @@ def test_other_encodings(encoding):
         (CLEAN.replace("3.25", "3\0\0"), "'obs_10' in row 4 holds '3␀␀'"),
         ("".join(LINES), "no header row"),
         (HEADER, "there are no rows"),
+        (HEADER.rstrip(), "there are no rows"),
         ("", "it is empty"),
     ],
 )
@@ -198,7 +199,7 @@ def test_a_point_that_may_separate_thousands_is_a_doubt():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252", "latin-1"])
 @pytest.mark.parametrize("name", ["Größe", "é", "µ°C"])
 def test_a_name_with_accents_is_matched_in_each_encoding(name, encoding):
-    text = f"{name}\taction\treward\tdone\n0.5\t1\t2\t1\n"
+    text = f"{name}\taction\treward\tdone\tnote\n0.5\t1\t2\t1\t\x1b[31mhot\n"
     assert load(text, encoding, obs=name).obs.tolist() == [[0.5]]
 
 

@@ -19,6 +19,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 from gymnasium.wrappers import TimeLimit
 
 import fastrl
+from fastrl.cli.settings import read_settings
 from fastrl.data import columns
 
 RLLIB = {
@@ -146,10 +147,10 @@ def test_more_columns_than_the_limit_are_refused():
 
 
 def test_keys_nested_beyond_the_limit_are_refused():
-    np.savez("fine.npz", **ROWS, **{"observations" + "/a" * 32: np.ones(2)})
+    np.savez("fine.npz", **ROWS, **{"observations" + "/a" * 100: np.ones(2)})
     np.savez("deep.npz", **ROWS, **{"observations" + "/a" * 3000: np.ones(2)})
     assert len(fastrl.load_dataset("fine.npz")) == 2
-    with pytest.raises(ValueError, match="nested more than 32 deep"):
+    with pytest.raises(ValueError, match="nested too deeply: fastrl's limit is 100 levels"):
         fastrl.load_dataset("deep.npz")
 
 
@@ -159,3 +160,9 @@ def test_a_space_may_leave_out_keys_of_any_format():
     data = fastrl.load_dataset("log.npz", observation_space=space)
     assert data.obs["y"].tolist() == [[3], [4]]
     assert "not used: 'obs/x'" in data.report
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_config_may_name_a_column_in_any_unicode_encoding(encoding):
+    Path("mine.toml").write_text('algorithm = "bc"\n[dataset]\nobs = "Größe"\n', encoding)
+    assert read_settings(Path("mine.toml"))["dataset"] == {"obs": "Größe"}

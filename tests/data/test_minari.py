@@ -73,6 +73,11 @@ def test_an_episode_of_several_batches_loads_whole(format):
     np.testing.assert_array_equal(data.next_obs[:35_040, 0], np.arange(1, 35_041))
 
 
+def test_an_episode_whose_order_minari_may_have_lost_is_refused():
+    with pytest.raises(ValueError, match=r"episode 0 has 131,072 steps.* out of order"):
+        fastrl.load_dataset(write("arrow", 131_072))
+
+
 @pytest.mark.parametrize("format", ["hdf5", "arrow"])
 def test_episodes_that_the_metadata_omits_get_a_warning(format):
     file = Path(write(format, 2, 3), "data/metadata.json")
