@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
-from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
+from gymnasium import Wrapper
+from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv, VectorWrapper
 from gymnasium.wrappers import TimeLimit
 
 from fastrl.envs.compiled import CompiledEnv
@@ -34,7 +35,8 @@ def bases(env: Any) -> list[Any]:
 
 
 def is_gymnasiums_wrapper(kind: type) -> bool:
-    return kind.__module__.startswith("gymnasium.wrappers") or kind is SyncVectorEnv
+    wraps = issubclass(kind, Wrapper | VectorWrapper | SyncVectorEnv)
+    return wraps and kind.__module__.startswith("gymnasium.")
 
 
 def has_state_dict(layer: Any) -> bool:

@@ -25,6 +25,12 @@ class Environments:
     from_id: bool = False
     loan: Any = None  # of an actor's statistics, while it plays here
 
+    def __post_init__(self) -> None:
+        if getattr(self.parts[0].unwrapped, "is_async", False):
+            raise ValueError(
+                "an EnvPool must step all its environments at once: leave out batch_size"
+            )
+
     def __len__(self) -> int:
         return len(self.live) if isinstance(self.live, list) else self.live.num_envs
 
@@ -86,8 +92,6 @@ def open_environments(
     twin = backend == "auto" and has_twin(source) and twin_takes(env_kwargs)
     if isinstance(source, str) and (twin or backend == "compiled" or is_library(source)):
         return Environments(CompiledEnv(source, count, **env_kwargs), owned=True)
-    if getattr(source, "is_async", False):
-        raise ValueError("an EnvPool must step all its environments at once: leave out batch_size")
     if isinstance(source, Env | VectorEnv):
         if env_kwargs:
             raise ValueError("env_kwargs go to an id or a factory, not to a finished environment")

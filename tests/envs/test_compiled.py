@@ -181,3 +181,5 @@ def test_envpool_is_a_source():
     assert fastrl.SAC(envpool.make_gymnasium("Pendulum-v1", num_envs=2)).learn(500).steps == 598
     with pytest.raises(ValueError, match="leave out batch_size"):
         fastrl.PPO(envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2))
+    with pytest.raises(ValueError, match="leave out batch_size"):
+        fastrl.PPO(lambda: envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2))

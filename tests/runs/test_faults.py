@@ -24,12 +24,13 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 # FASTRL_ALL_FAULTS=1 injects on entering and on leaving every function, which takes minutes.
 THOROUGH = bool(os.environ.get("FASTRL_ALL_FAULTS"))
 PACKAGE = str(Path(fastrl.__file__).parent)
-STAGES = """
-Keeper.take_snapshot Walk.step Walk.reset Walk.state_dict ActionLog.add screen_rollout
-Iteration.kl NativeUpdates.means ObservationNormalizer._absorb episode_stats ReplayAgent._stats
-Scoring.score Player.play RunFolder.log _cells save state_of RunFolder.sync write_state _sync
-identity Training._call_back
-""".split()
+STAGES = {
+    *("Keeper.take_snapshot", "Walk.step", "Walk.reset", "Walk.state_dict", "ActionLog.add"),
+    *("screen_rollout", "Iteration.kl", "NativeUpdates.means", "ObservationNormalizer._absorb"),
+    *("episode_stats", "ReplayAgent._stats", "Scoring.score", "Player.play", "RunFolder.log"),
+    *("_cells", "save", "state_of", "RunFolder.sync", "write_state", "_sync", "identity"),
+    "Training._call_back",
+}
 
 
 def stacked():

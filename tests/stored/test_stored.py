@@ -4,12 +4,14 @@ import json
 import shutil
 from pathlib import Path
 
+import gymnasium as gym
 import numpy as np
 import pytest
 
 import fastrl
 from fastrl.algorithms.registry import ALGORITHMS
 from fastrl.files import state_file
+from tasks import Walk
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.parametrize("folder", sorted(HERE.glob("format-*")), ids=lambda x: x.name)
@@ -36,6 +38,23 @@ def test_a_run_folder_goes_on(folder, run):
     assert run("resume run --steps 96")[0] == 0
     rows = Path("run/metrics.csv").read_text().splitlines()[1:]
     assert [row.partition(",")[0] for row in rows] == ["32", "64", "96"]
+
+
+@pytest.mark.parametrize(
+    ("name", "source", "fourth_obs"),
+    [
+        ("own-state", lambda: gym.wrappers.TimeLimit(Walk(), 7), [98.7766, 0]),
+        ("replayed", None, [-0.9215, 0.3884, 6.556]),
+        (
+            "vector",
+            lambda: gym.vector.VectorWrapper(fastrl.CompiledEnv("Pendulum-v1", 2)),
+            [0.2334, -0.9724, -3.5549],
+        ),
+    ],
+)
+def test_each_way_of_saving_an_open_episode_goes_on_in_it(folder, name, source, fourth_obs):
+    agent = fastrl.load(folder / f"position-{name}.safetensors", env=source)
+    np.testing.assert_allclose(agent.collect().obs[3, 0], fourth_obs, atol=1e-3)
 
 
 def test_buffers_and_datasets_hold_their_rows(folder):
