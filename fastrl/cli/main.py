@@ -1,6 +1,7 @@
 """`fastrl COMMAND`: the parser, and the one line that any failure becomes."""
 
 import argparse
+import functools
 import os
 import sys
 import warnings
@@ -41,7 +42,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
     sys.path.append(str(Path.cwd()))
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: complain("warning", message)
+            once = functools.cache(lambda text: complain("warning", text))
+            warnings.showwarning = lambda message, *_: once(str(message))
             _run(list(sys.argv[1:] if arguments is None else arguments))
     except KeyboardInterrupt:
         print("fastrl: interrupted", file=sys.stderr)
