@@ -15,13 +15,12 @@ from fastrl._machine import fit_threads_to_cores
 from fastrl.agent import checkpoints, sizes
 from fastrl.agent.copying import deep_copy
 from fastrl.agent.env_link import Link
-from fastrl.agent.keeping import Unreported
 from fastrl.agent.optimizers import Optimizers
 from fastrl.agent.options import FLAG, choice
 from fastrl.agent.plan import Plan
 from fastrl.agent.ranks import Ranks
 from fastrl.agent.shared_options import NetworkOptions
-from fastrl.agent.stats import Stats
+from fastrl.agent.stats import Stats, Unreported
 from fastrl.agent.streams import Streams
 from fastrl.agent.training import Training
 from fastrl.engine.choice import ENGINES, EngineChoice

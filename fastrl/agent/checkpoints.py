@@ -11,6 +11,7 @@ from torch import Tensor
 
 from fastrl.agent.env_link import EnvLink
 from fastrl.agent.ranks import Ranks
+from fastrl.agent.stats import Unreported
 from fastrl.files.state_file import PathLike, read_state, reading, write_state
 from fastrl.nets.budget import OverBudgetError, at_most
 from fastrl.runs.folder import BEST, CHECKPOINT
@@ -161,7 +162,7 @@ def _restore(agent: "Agent[Any, Any]", state: Mapping[str, Any], reseeded: bool)
     agent._restore_learned(state["learned"])
     agent._restore_experience(state["experience"])
     if unreported := state.get("unreported"):
-        agent._unreported = agent._stats_type(**unreported[0]), bool(unreported[1])
+        agent._unreported = Unreported(agent._stats_type(**unreported[0]), bool(unreported[1]))
     if not reseeded:
         agent._streams.restore(state["streams"])
     if agent._ranks:

@@ -52,8 +52,11 @@ class Link:
     def leave(self) -> None:
         """Call before the user's code may run between two iterations."""
 
-    def cut_short(self, in_a_run: bool) -> None:
-        """Call when an iteration has failed half way. A run that goes on from there says so."""
+    def cut_short(self) -> None:
+        """Call when an iteration has failed half way."""
+
+    def enter_run(self) -> None:
+        """Call before learning in a run folder, which is told of any break in its episodes."""
 
     def return_to(self, state: Mapping[str, Any]) -> None:
         """Goes back to an earlier `state` of its own."""
@@ -80,6 +83,7 @@ class EnvLink(Link):
         self.collector: Any = None
         self.pending: Mapping[str, Any] | str | None = None
         self.gathered: Statistics = []
+        self._was_cut_short = False
 
     @classmethod
     def open(cls, source: Any, config: EnvOptions, saved: "EnvLink | None" = None) -> "EnvLink":
@@ -152,7 +156,7 @@ class EnvLink(Link):
 
     def collecting(self, make: Callable[[], Any], steps: int) -> Any:
         """The collector, with the environments put back where they were saved."""
-        made = not self._collects
+        made, self._was_cut_short = not self._collects, False
         if made:
             self.collector = make()
         self._notice_meddling()
@@ -192,11 +196,15 @@ class EnvLink(Link):
     def leave(self) -> None:
         if self._collects:
             self.collector.leave()
+            self.statistics()  # while the user can't yet have closed the environments
 
-    def cut_short(self, in_a_run: bool) -> None:
+    def cut_short(self) -> None:
         if self.collector is not None:
             self.collector.restart()
-        if in_a_run and self.pending is None:
+            self._was_cut_short = True
+
+    def enter_run(self) -> None:
+        if self._was_cut_short and self.pending is None:
             self.pending = "the last iteration was cut short"
 
     def position(self) -> Mapping[str, Any] | str | None:
@@ -213,8 +221,7 @@ class EnvLink(Link):
 
     def statistics(self) -> Statistics:
         if self.gathered and self._collects and not isinstance(self.pending, Mapping):
-            # After a failure an environment may not answer, and the last reading must do.
-            with suppress(*[Exception] * self.collector.fresh):
+            with suppress(Exception):  # one that is closed or broken gives no newer reading
                 self.gathered = self.collector.statistics()
         return self.gathered
 

@@ -9,7 +9,7 @@ import math
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 from torch import Tensor
 from torch.utils._pytree import tree_leaves
@@ -21,9 +21,6 @@ from fastrl.runs.folder import CHECKPOINT, RunFolder, holds_a_run
 
 if TYPE_CHECKING:
     from fastrl.agent.base import Agent
-
-# An iteration that is learned but not yet logged and called back, and if it awaits an evaluation.
-Unreported: TypeAlias = tuple[Stats, bool]
 
 _SECONDS_BETWEEN_SAVES, _SECONDS_BETWEEN_SNAPSHOTS = 60, 0.05
 _LARGEST_SNAPSHOT = 1 << 28  # bytes
@@ -89,8 +86,8 @@ class Keeper:
         if not if_changed or self._saved != (agent.steps, agent._unreported is None):
             with self._saves:
                 state = checkpoints.state_of(agent)
-                if agent._unreported:
-                    state["unreported"] = vars(agent._unreported[0]), agent._unreported[1]
+                if owed := agent._unreported:
+                    state["unreported"] = vars(owed.stats), owed.awaits_evaluation
                 self._write(state)
 
     def _write(self, state: dict[str, Any]) -> None:

@@ -27,11 +27,10 @@ class Scoring:
         require_spaces(envs.spaces, link.spaces, link.inferred_actions)
         if isinstance(link, EnvLink) and link.envs and link.envs.overlap(envs):
             raise ValueError("eval_env is the environment that the agent learns in: give another")
-        self._env, self._as_made = envs.parts[0], None
-        if envs.owned and offers_state(self._env):
-            self._env.reset(seed=0)
-            with suppress(Exception):  # evaluation needs no `state_dict`
-                self._as_made = EnvState(self._env).take()
+        self._env = envs.parts[0]
+        self._state = EnvState(self._env) if envs.owned and offers_state(self._env) else None
+        if self._state:
+            self._env.reset(seed=0)  # which a `state_dict` may need
         self._evaluator = Evaluator(
             plan.eval_episodes,
             agent.seed,
@@ -41,8 +40,11 @@ class Scoring:
         )
 
     def score(self, bar: ProgressBar | None) -> dict[str, Any]:
-        if self._as_made:  # or wear from earlier evaluations would count, and differ on resuming
-            EnvState(self._env).put(self._as_made)
+        before = None
+        with suppress(Exception):  # evaluation needs no `state_dict`
+            before = self._state and self._state.take()
         result = self._evaluator.run(self._agent, self._env, None, bar.evaluating if bar else None)
+        if self._state and before:  # or its wear would count next time, but not after resuming
+            self._state.put(before)
         info = {key: float(values.mean()) for key, values in result.info.items()}
         return {"eval_return": result.mean, "eval_info": info}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from fastrl.envs.episodes import Episodes
 
@@ -24,6 +24,13 @@ class Stats:
     lr: float
     eval_return: float = math.nan
     eval_info: dict[str, float] = field(default_factory=dict)
+
+
+class Unreported(NamedTuple):
+    """An iteration that is learned, but not yet logged and called back."""
+
+    stats: Stats
+    awaits_evaluation: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)

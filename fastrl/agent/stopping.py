@@ -22,7 +22,7 @@ class StopSignals:
 
     def __init__(self) -> None:
         self.received: int | None = None
-        self._interruptible = self._overdue = False
+        self._interruptible = self._overdue = self.cut_something_short = False
         self._taken: list[signal.Signals] = []
         self._timer: threading.Timer | None = None
 
@@ -43,7 +43,7 @@ class StopSignals:
             return
         self._overdue = True
         if self._interruptible:
-            self._interruptible = False
+            self._interruptible, self.cut_something_short = False, True
             raise self._exception()
 
     def interruptibly(self, work: Callable[..., T], *arguments: Any) -> T:

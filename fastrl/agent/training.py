@@ -9,7 +9,7 @@ from fastrl._arguments import suggestion
 from fastrl.agent.keeping import Keeper, require_own_folder
 from fastrl.agent.plan import Plan
 from fastrl.agent.scoring import Scoring
-from fastrl.agent.stats import Stats
+from fastrl.agent.stats import Stats, Unreported
 from fastrl.agent.stopping import StopSignals
 from fastrl.runs.folder import RunFolder
 from fastrl.runs.progress import ProgressBar, interactive, progress_bar
@@ -31,7 +31,7 @@ class Training:
         self._keeper: Keeper | None = None
         self._bar: ProgressBar | None = None
         self._scoring: Scoring | None = None
-        self._in_iteration = self._snapshot_is_current = False
+        self._half_done = self._snapshot_is_current = False
         if plan.evaluates and plan.eval_every is None:
             plan.eval_every = max((plan.steps - agent.steps) // 10, 1)
         measures = ("return", *getattr(agent.config, "info_keys", ()))
@@ -53,6 +53,7 @@ class Training:
             if plan.out is None:
                 agent._unreported = None  # which only a run folder is owed
             else:
+                agent._link.enter_run()
                 stack.enter_context(self._signals)
             if plan.out is not None and self._leads:
                 folder = stack.enter_context(closing(RunFolder(Path(plan.out))))
@@ -77,18 +78,20 @@ class Training:
     def _iterate(self) -> None:
         agent, every, before = self._agent, self._plan.eval_every, self._agent.steps
         self._snapshot_is_current = self._keeper is not None and self._keeper.take_snapshot()
-        self._in_iteration = True
+        self._half_done = True
         if (stats := self._signals.interruptibly(agent._iterate)) is not None:
             crosses = every and before // every < stats.steps // every
-            agent._unreported = stats, bool(every and (crosses or stats.steps >= self._plan.steps))
-        self._in_iteration = False
+            agent._unreported = Unreported(
+                stats, bool(every and (crosses or stats.steps >= self._plan.steps))
+            )
+        self._half_done = False
 
     def _report(self, stats: Stats, awaits_evaluation: bool) -> Any:
         """Evaluates, logs and calls back. If that is cut short, the next `learn` does it again."""
         agent, keeper = self._agent, self._keeper
         if awaits_evaluation and self._plan.evaluates:
             stats = self._evaluated(stats)
-            agent._unreported = stats, False
+            agent._unreported = Unreported(stats)
         if keeper:
             keeper.log(stats)
             # A callback may change the agent, so a checkpoint from before it must call it again.
@@ -103,8 +106,8 @@ class Training:
         try:
             return self._signals.interruptibly(self._call_back, stats)
         except (KeyboardInterrupt, SystemExit):
-            if self._signals.received:  # rather than the callback's own way of stopping
-                agent._unreported = stats, False
+            # Cut short by a signal, it may have done half of what it does to the agent.
+            self._half_done = self._signals.cut_something_short
             raise
 
     def _call_back(self, stats: Stats) -> Any:
@@ -128,13 +131,13 @@ class Training:
 
     def _finish(self, failure: type[BaseException] | None, *_: Any) -> None:
         agent, keeper = self._agent, self._keeper
-        if not self._in_iteration:
+        if not self._half_done:
             agent._link.leave()
             if keeper:
                 keeper.save(if_changed=not self._callback)
             return
         agent._unreported = None
-        agent._link.cut_short(in_a_run=self._plan.out is not None)
+        agent._link.cut_short()
         if keeper:
             # After an error it stays where it is: going back would only meet the error again.
             interrupted = failure is not None and not issubclass(failure, Exception)

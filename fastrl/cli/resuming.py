@@ -16,10 +16,13 @@ from fastrl.files.state_file import reading
 def edited_options(settings: Mapping[str, Any], saved: checkpoints.Saved) -> dict[str, Any]:
     """Those that the settings give otherwise than the checkpoint has them."""
     options, config_type = settings["options"], ALGORITHMS[settings["algorithm"]]._config_type
-    plain, defaults = config_type(**options)._to_plain(), config_type()._to_plain()
+    config, defaults = config_type(**options), config_type()._to_plain()
+    plain = config._to_plain()
+    # A run's own config lists every option, so one that is missing there is back at its default.
+    names = plain if settings.get("record") else options
     with reading(saved.path):
         earlier = {**defaults, **saved.state["config"]}
-    return {name: value for name, value in options.items() if plain[name] != earlier[name]}
+    return {name: getattr(config, name) for name in names if plain[name] != earlier[name]}
 
 
 def resumed(

@@ -65,8 +65,10 @@ def _require_unedited(folder: Path) -> None:
 
 
 def _sum_up(returns: list[list[float]]) -> None:
-    episodes = min(map(len, returns))  # an evaluation stops at an episode that never ends
-    table = [each[:episodes] for each in returns]
+    episodes = max(map(len, returns))
+    if short := sum(len(each) < episodes for each in returns):
+        show(f"{short} seeds stopped at an endless episode, and count with their means until then")
+    table = [each + [fmean(each)] * (episodes - len(each)) for each in returns]
     for name, statistic in (("Mean", mean), ("Interquartile mean", interquartile_mean)):
         middle, low, high = score_interval(table, statistic)
         spread = "" if math.isnan(low) else f" (95% bootstrap interval {low:.1f} to {high:.1f})"

@@ -38,23 +38,26 @@ def checksum(parts: Iterable[NDArray[Any]]) -> int:
 
 
 class ActionLog:
-    """It has one list of marks for each Env, or one for a whole VectorEnv."""
+    """It keeps the last two marks of each Env, or of a whole VectorEnv, and the steps since."""
 
     def __init__(self, lists: int) -> None:
         self.steps = 0  # before the present rollout
-        self._marks: list[deque[Mark]] = [deque() for _ in range(lists)]
+        self._marks: list[list[Mark]] = [[] for _ in range(lists)]
         self._rollouts: deque[tuple[int, Steps]] = deque()
-        self._last_marked = -_SHORTEST_REPLAY
+        self._outdated: set[int] = set()
 
-    @property
-    def wants_mark(self) -> bool:
-        return self.steps - self._last_marked >= _SHORTEST_REPLAY
+    def wants_mark(self, i: int, step: int) -> bool:
+        marks = self._marks[i]
+        return not marks or i in self._outdated or step - marks[-1].step >= _SHORTEST_REPLAY
+
+    def outdate(self) -> None:
+        """Has each list begin anew at its next mark, since a replay couldn't get past this step."""
+        self._outdated = set(range(len(self._marks)))
 
     def mark(self, i: int, mark: Mark) -> None:
-        marks, self._last_marked = self._marks[i], mark.step
-        marks.append(mark)
-        while len(marks) > 1 and mark.step - marks[1].step >= _SHORTEST_REPLAY:
-            marks.popleft()
+        kept = [] if i in self._outdated else self._marks[i][-1:]
+        self._marks[i] = [*kept, mark]
+        self._outdated.discard(i)
 
     def add(self, tape: Tape, action: NDArray[Any]) -> None:
         end = np.zeros(tape.rows, np.int64)

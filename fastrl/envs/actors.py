@@ -38,7 +38,8 @@ def first_seed(seed: int) -> int:
 
 def statistics_in(actor: Any) -> Statistics | None:
     """Those that an agent's wrappers gathered in training. A function has none to bring."""
-    return actor._statistics() if hasattr(actor, "_statistics") else None
+    agent = getattr(actor, "__self__", actor)  # for `agent.act` itself
+    return agent._statistics() if hasattr(agent, "_statistics") else None
 
 
 @contextmanager

@@ -92,7 +92,8 @@ class Collector:
             tape.rewind()
         acting = begin(tape)
         if self._watch:
-            self._watch.forget()
+            if self._watch.come_back() and self._stepper.history:
+                self._stepper.history.after_a_change()
             acting = self._watch.watching(acting)
         self._stepper.run(tape, acting)
         data, before = tape.transitions(acting.action, acting.log_prob), self._progress

@@ -1,8 +1,8 @@
 """The state of an environment that can be saved: its generators, gymnasium's wrappers, and the
 layers that have a `state_dict`."""
 
-import copy
 from collections.abc import Mapping
+from copy import deepcopy
 from functools import cache
 from operator import attrgetter
 from typing import Any
@@ -76,10 +76,10 @@ class EnvState:
         """A copy of it. `own` includes each `state_dict`, which may need a reset first."""
         state = {
             "generators": [generator_state(getattr(x, "np_random", None)) for x in self._bases],
-            "wrappers": [[type(x).__name__, _copied(wrapper_state(x))] for x in self._wrappers],
+            "wrappers": [[type(x).__name__, deepcopy(wrapper_state(x))] for x in self._wrappers],
         }
         if own:
-            state["layers"] = [[type(x).__name__, _copied(x.state_dict())] for x in self._owners]
+            state["layers"] = [[type(x).__name__, deepcopy(x.state_dict())] for x in self._owners]
         return state
 
     def put(self, state: Mapping[str, Any]) -> None:
@@ -98,19 +98,12 @@ class EnvState:
 
     def from_first_release(self, state: Mapping[str, Any]) -> dict[str, Any]:
         """A state as the first release saved it, when of the wrappers only time limits were."""
-        elapsed = list(state["elapsed"])
-        wrappers = [
-            [type(x).__name__, {"_elapsed_steps": elapsed.pop(0)} if limits and elapsed else {}]
-            for x in self._wrappers
-            for limits in ["_elapsed_steps" in wrapper_state(x)]
-        ]
+        elapsed, wrappers = list(state["elapsed"]), []
+        for layer in self._wrappers:
+            is_saved = elapsed and "_elapsed_steps" in wrapper_state(layer)
+            saved = {"_elapsed_steps": elapsed.pop(0)} if is_saved else {}
+            wrappers.append([type(layer).__name__, saved])
         return {"generators": [state["generator"]], "wrappers": wrappers, "layers": state["layers"]}
-
-
-def _copied(state: Any) -> Any:
-    """A deep copy. Most episodes end with only a time limit's count to copy, which needs none."""
-    flat = type(state) is dict and all(type(x) is int for x in state.values())
-    return dict(state) if flat else copy.deepcopy(state)
 
 
 def _paired(present: list[Any], saved: Any) -> list[tuple[Any, Any]]:
@@ -119,4 +112,4 @@ def _paired(present: list[Any], saved: Any) -> list[tuple[Any, Any]]:
     mine, theirs = [type(x).__name__ for x in present], [name for name, _ in saved]
     if mine != theirs:
         raise NotRestorableError(f"the saved state is that of {theirs}, and these are {mine}")
-    return [(layer, _copied(state)) for layer, (_, state) in zip(present, saved, strict=True)]
+    return [(layer, deepcopy(state)) for layer, (_, state) in zip(present, saved, strict=True)]

@@ -33,13 +33,16 @@ class Episodes(NamedTuple):
         games.recorded = games.recorded or any(end.record for end in ends)
         if not games.recorded:
             return self
-        each = zip(ends, map(Score, self.returns, self.lengths), strict=True)
-        scores = {k: x for k, pair in enumerate(each) if (x := games.score(*pair))}
-        return self._replace(
-            returns=[score.total for score in scores.values()],
-            lengths=[score.length for score in scores.values()],
-            info=[self.info[k] for k in scores] if self.info else (),
-        )
+        episodes, scores, info = enumerate(map(Score, self.returns, self.lengths)), [], []
+        for end in ends:
+            k, episode = (None, Score(0, 0)) if end.late else next(episodes)
+            if self.info and k is not None:
+                games.last_info[end.env] = self.info[k]
+            if score := games.score(end, episode):
+                scores.append(score)
+                info += [games.last_info[end.env]] if end.env in games.last_info else []
+        returns, lengths = [x.total for x in scores], [x.length for x in scores]
+        return self._replace(returns=returns, lengths=lengths, info=info)
 
 
 def follow(

@@ -30,6 +30,8 @@ class End(NamedTuple):
     env: int
     record: Score | None  # of the game that ended with it
     over: bool  # whether the game did, even though nothing recorded it
+    recorder_steps: int | None = None  # of the recorder's open game, after the reset that followed
+    late: bool = False  # it only adds that count to the environment's last end
 
 
 def record_in(info: Any, key: str) -> Score | None:
@@ -53,10 +55,16 @@ def record_key(env: Any) -> str:
 
 
 def has_recorder(env: Any) -> bool:
-    """Whether one is known before its first record. Monitor is Stable-Baselines3's."""
-    single = (x for x in layers(env) if isinstance(x, Env))
-    known = any(type(x).__name__ in ("RecordEpisodeStatistics", "Monitor") for x in single)
-    return known or in_workers(env.unwrapped, "episode_returns")
+    """Whether one is known before its first record: gymnasium's, or Stable-Baselines3's."""
+    monitors = (x for x in layers(env) if type(x).__module__ == "stable_baselines3.common.monitor")
+    return any(monitors) or recorders_within(env) or recorder_of(env) is not None
+
+
+def recorders_within(env: Any) -> bool:
+    """Whether it is a VectorEnv whose environments each have a RecordEpisodeStatistics."""
+    if isinstance(base := env.unwrapped, SyncVectorEnv):
+        return all(map(recorder_of, base.envs))
+    return in_workers(base, "_stats_key")
 
 
 def so_far(recorder: Any) -> Score:
@@ -92,6 +100,7 @@ class Games:
     def __init__(self, env: Any, count: int) -> None:
         self.recorded = has_recorder(env)
         self._lives = np.zeros((count, 2))  # the reward and steps of those lost so far
+        self.last_info: dict[int, Any] = {}  # the wanted entries at each environment's last end
 
     def restart(self) -> None:
         self._lives[:] = 0
@@ -101,7 +110,8 @@ class Games:
         self.recorded |= end.record is not None
         lives = self._lives[end.env]
         lives += episode
-        if self.recorded and not (end.record or end.over):
+        was_reset = end.recorder_steps is not None and end.recorder_steps < lives[1]
+        if (self.recorded or end.late) and not (end.record or end.over or was_reset):
             return None
         own, lives[:] = Score(float(lives[0]), int(lives[1])), 0
         return end.record or own
@@ -111,7 +121,12 @@ class Games:
         return Score(float(total), int(length))
 
     def state(self) -> dict[str, Any]:
-        return {"recorded": self.recorded, "lives": self._lives.copy()}
+        return {
+            "recorded": self.recorded,
+            "lives": self._lives.copy(),
+            "info": dict(self.last_info),
+        }
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self.recorded, self._lives[:] = bool(state["recorded"]), state["lives"]
+        self.last_info = dict(state["info"])

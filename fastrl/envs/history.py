@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from fastrl.envs import fingerprints
 from fastrl.envs.action_log import ActionLog, Mark, Steps
 from fastrl.envs.env_state import EnvState, NotRestorableError, offers_state, wrapper_state
-from fastrl.envs.layers import bases, has_state_dict, layers
+from fastrl.envs.layers import bases, has_state_dict, is_gymnasiums_wrapper, layers
 from fastrl.envs.tape import Tape
 
 # Takes environment i through the steps since a mark. Raises MismatchError where they differ.
@@ -48,7 +48,7 @@ class History:
 
     def before_rollout(self, **others: Any) -> None:
         """`others` are kept with the state."""
-        if self._log and not self._at_resets and self._log.wants_mark:
+        if self._log and not self._at_resets:
             for i in range(len(self._envs)):
                 self._mark(i, self._log.steps, False, **others)
 
@@ -57,12 +57,18 @@ class History:
         if self._log and self._at_resets:
             self._mark(i, self._log.steps + steps, True)
 
+    def after_a_change(self) -> None:
+        """Call between two rollouts, where the user's code has changed the environments."""
+        if self._log:
+            self._log.outdate()
+
     def after_rollout(self, tape: Tape, action: NDArray[Any]) -> None:
         if self._log:
             self._log.add(tape, action)
 
     def _mark(self, i: int, step: int, resets: bool, seed: Any = None, **others: Any) -> None:
-        assert self._log is not None
+        if not self._log or not self._log.wants_mark(i, step):
+            return
         try:
             state = self._states[i].take(own=self._have_reset)
         except Exception:
@@ -82,6 +88,7 @@ class History:
         except NotRestorableError:
             if not self._offered:
                 raise
+            state["doubt"] = "there was no earlier state to check its state_dict against"
         return state
 
     def restore(self, state: Mapping[str, Any], replay: Replay) -> str | None:
@@ -89,38 +96,33 @@ class History:
         if not self._log:
             raise NotRestorableError("the saved state is that of another kind of environment")
         state, self._have_reset = self._upgraded(state), True
-        self._log, doubt = ActionLog(len(self._envs)), state.get("doubt")
-        try:
-            if "pasts" in state:
-                self._replay(self._log, state["pasts"], replay)
-            elif "unsaved" in state:
-                doubt = "there was no earlier state to check its state_dict against"
-        except MismatchError as found:
-            doubt = f"a replay gave {found}, so {self._suspects()} has state that isn't saved"
+        doubt = state.get("doubt")
+        mismatch = self._replay(state["pasts"], replay) if "pasts" in state else None
+        if "pasts" not in state or mismatch:
             self._log = ActionLog(len(self._envs))
-            self._put_present(state)  # which keeps what outlives an episode, such as wear
-            if "present" in state and all(map(has_state_dict, bases(self._envs[0]))):
-                return doubt
-            raise NotRestorableError(doubt) from None
-        if "pasts" not in state:
-            self._put_present(state)
-        return self._lost(state.get("unsaved", [])) or doubt
+            for env in self._envs:
+                env.reset(seed=0)
+        # Also after a replay, which knows nothing of what the user has set since the last step.
+        for own, saved in zip(self._states, state.get("present", ()), strict=False):
+            own.put(saved)
+        if mismatch and not all(map(has_state_dict, bases(self._envs[0]))):
+            raise NotRestorableError(mismatch)  # and only what outlives an episode is kept
+        return mismatch or self._lost(state.get("unsaved", [])) or doubt
 
-    def _replay(self, log: ActionLog, pasts: list[Any], replay: Replay) -> None:
-        for i, (mark, steps) in enumerate(log.go_on_from(pasts, self._vector)):
+    def _replay(self, pasts: list[Any], replay: Replay) -> str | None:
+        """Says how it came out otherwise than was logged, if it did."""
+        self._log = ActionLog(len(self._envs))
+        for i, (mark, steps) in enumerate(self._log.go_on_from(pasts, self._vector)):
             if mark.seed is None or "layers" in mark.state:
                 self._envs[i].reset(seed=0)  # many environments set themselves up at the first
             self._states[i].put(mark.state)
-            replay(i, mark, steps)
+            try:
+                replay(i, mark, steps)
+            except MismatchError as found:
+                return f"a replay gave {found}, so {self._suspects()} has state that isn't saved"
+        return None
 
-    def _put_present(self, state: Mapping[str, Any]) -> None:
-        for env, own, saved in zip(
-            self._envs, self._states, state.get("present", ()), strict=False
-        ):
-            env.reset(seed=0)
-            own.put(saved)
-
-    def _lost(self, saved: list[Mapping[str, int]]) -> str | None:
+    def _lost(self, saved: list[fingerprints.Fingerprints]) -> str | None:
         """Names the attributes that training had changed, and that are now otherwise."""
         lost = set()
         for env, wanted in zip(self._envs, saved, strict=False):
@@ -129,8 +131,7 @@ class History:
         return f"no state_dict holds {fingerprints.named(lost)}" if lost else None
 
     def _suspects(self) -> str:
-        names = {key.split()[1].partition(".")[0] for key in fingerprints.unsaved(self._envs[0])}
-        return " or ".join(sorted(names)) or "the environment"
+        return " or ".join(_without_state(self._envs[0])) or "the environment"
 
     def _upgraded(self, state: Mapping[str, Any]) -> Mapping[str, Any]:
         """The first release saved either the open episodes or the present state, unchecked."""
@@ -142,9 +143,15 @@ class History:
         present = [x.from_first_release(y) for x, y in zip(self._states, own, strict=True)]
         env = self._envs[0]
         left_out = any(wrapper_state(x).keys() - {"_elapsed_steps"} for x in layers(env))
-        unknown = left_out or fingerprints.unsaved(env)
+        unknown = left_out or _without_state(env)
         doubt = f"the checkpoint holds only a part of the state of {env}" if unknown else None
         return {"present": present, "doubt": doubt}
+
+
+def _without_state(env: Any) -> list[str]:
+    """The classes of the layers whose state nothing saves."""
+    unknown = (x for x in layers(env) if not (has_state_dict(x) or is_gymnasiums_wrapper(type(x))))
+    return sorted({type(layer).__name__ for layer in unknown})
 
 
 def _open_episode(episode: Mapping[str, Any]) -> dict[str, Any]:

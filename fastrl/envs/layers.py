@@ -12,7 +12,7 @@ from fastrl.envs.compiled import CompiledEnv
 
 def chain(env: Any) -> list[Any]:
     """The wrappers around one Env or VectorEnv, and then that."""
-    wraps = env is not env.unwrapped and hasattr(env, "env")
+    wraps = env is not env.unwrapped and hasattr(getattr(env, "env", None), "unwrapped")
     return [env, *chain(env.env)] if wraps else [env]
 
 

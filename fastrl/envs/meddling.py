@@ -1,4 +1,4 @@
-"""Noticing that the user has stepped or reset an environment between two rollouts."""
+"""Noticing what the user's code has done to an environment between two rollouts."""
 
 import warnings
 from typing import Any
@@ -17,8 +17,9 @@ class MeddlingWatch:
     def __init__(self, env: Any) -> None:
         self._env = env
         self._seen: list[fingerprints.Fingerprints] = []
-        self._stepped: set[str] = set()
+        self._stepped: set[fingerprints.Attribute] = set()
         self._left: fingerprints.Fingerprints | None = None
+        self._was_changed = False
 
     def watching(self, acting: Acting) -> Acting:
         return _Watched(acting, self) if len(self._seen) < _WATCHED_STEPS else acting
@@ -27,29 +28,34 @@ class MeddlingWatch:
         if len(self._seen) < _WATCHED_STEPS:
             self._seen.append(now := fingerprints.of_all(self._env))
             self._stepped |= fingerprints.changed(self._seen[0], now)
-            self._stepped |= {key for key in now if key.endswith("._np_random")}
 
     def leave(self) -> None:
         """Call before the user's code may run."""
         self._left = self._left or fingerprints.of_all(self._env)
 
-    def forget(self) -> None:
-        self._left = None
+    def come_back(self) -> bool:
+        """Returns whether `meddled` has found any attribute changed since `leave`."""
+        was_changed, self._was_changed, self._left = self._was_changed, False, None
+        return was_changed
 
     def meddled(self) -> str | None:
-        """Says what shows that the open episode was disturbed, if it was."""
+        """Says what shows that the environment was stepped or reset, if it surely was."""
         if self._left is None:
             return None
-        moved = self._stepped & fingerprints.changed(self._left, fingerprints.of_all(self._env))
-        names = fingerprints.named(moved)
-        if 2 * len(moved) >= len(self._stepped) > 0 or any("._elapsed_steps" in x for x in moved):
+        changed = fingerprints.changed(self._left, now := fingerprints.of_all(self._env))
+        self._was_changed = bool(changed)
+        stepped = {x for x in self._stepped if x[2] != "_np_random"}
+        moved = {x for x in changed & stepped if now.get(x) != fingerprints.EMPTY}  # not a log
+        if not moved:
+            return None
+        names, drew = fingerprints.named(moved), any(x[2] == "_np_random" for x in changed)
+        if drew or moved == stepped or any(x[2] == "_elapsed_steps" for x in moved):
             return f"the environment was stepped or reset outside the agent ({names} changed)"
-        if moved:  # perhaps only a counter that a callback clears
-            warnings.warn(
-                f"{names} changed outside the agent, which goes on with its open episode; if "
-                "that was a step or a reset, play on another environment",
-                stacklevel=2,
-            )
+        warnings.warn(  # it may be only a count that a callback clears
+            f"{names} changed outside the agent, which goes on with its open episode; if that was "
+            "a step or a reset, play on another environment",
+            stacklevel=2,
+        )
         return None
 
 

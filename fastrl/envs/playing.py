@@ -79,6 +79,7 @@ class Player:
         obs, masks = new_game(env, seed, lambda: stepper.reset(seed, self._options()))
         totals, lengths = np.zeros(count), np.zeros(count, np.int64)
         played: dict[int, Played] = {}
+        infos: dict[int, list[float]] = {}
         for step in range(self.limit):
             self.on_step(step)
             actions = [self.act(pick(obs, i), masks.get(i)) for i in range(count)]
@@ -90,9 +91,9 @@ class Player:
                 if i not in played:
                     _require_finite(totals[i], step, i)
             for end in (end for end in result.ends if end.env not in played):
-                i = end.env
+                i, infos = end.env, infos | result.final_info
                 if score := self.games.score(end, Score(totals[i], lengths[i])):
-                    played[i] = Played(*score, result.final_info.get(i, []), cut=False)
+                    played[i] = Played(*score, infos.get(i, []), cut=False)
                 totals[i] = lengths[i] = 0
             if len(played) == count:
                 break

@@ -1,34 +1,54 @@
-"""Whether an environment gives the same episode for the same seed, found by resetting it twice."""
+"""What would make an evaluation mislead, found by watching it. Nothing here resets or steps."""
 
-from collections.abc import Mapping
-from copy import deepcopy
+import re
+from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
-from gymnasium.utils.env_checker import data_equivalence
+from gymnasium import ActionWrapper, RewardWrapper
 
 from fastrl.envs import fingerprints
-from fastrl.envs.statistics import uncarried
+from fastrl.envs.env_state import generator_state
+from fastrl.envs.layers import bases, is_gymnasiums_wrapper, layers
+from fastrl.envs.statistics import is_carried
+
+# Only names tell a wrapper's running statistics from its frames or its counts.
+_NORMALISER = re.compile(r"(?i)norm|standardi|whiten|cent(re|er)|scal|minmax")
+_STATISTIC = re.compile(r"(?i)(\b|_)(mean|var|std|rms|min|max|low?|hi|high|mu|sigma|stats)(\b|_)")
+_OF_OTHER_THINGS = re.compile(r"(?i)rew|ret|score|act")
 
 
-def ignores_seed(env: Any, seed: int, options: Mapping[str, Any] | None) -> bool:
-    """`seed` is that of its last seeded reset. Only one that didn't take it is tried again."""
-    if hasattr(env.unwrapped, "is_async"):  # an EnvPool, which is seeded only when it is made
-        return True
-    if seed in np.ravel(getattr(env.unwrapped, "np_random_seed", ())):
-        return False
-    first = deepcopy(_reset(env, seed, options))
-    return not data_equivalence(first, _reset(env, seed, options), exact=True)
+class EvaluationWatch:
+    """Make it before the first episode, and ask it after the last."""
+
+    def __init__(self, env: Any) -> None:
+        self._base = bases(env)[0]
+        own = (x for x in layers(env) if hasattr(x, "env") and not is_gymnasiums_wrapper(type(x)))
+        others = ActionWrapper | RewardWrapper
+        self._wrappers = [x for x in own if not is_carried(x) and not isinstance(x, others)]
+        self._attributes, self._generator = fingerprints.of_layers(self._wrappers), self._drawn()
+
+    def _drawn(self) -> Any:
+        return generator_state(vars(self._base).get("_np_random"))
+
+    def findings(self, last_seed: int, has_learned: bool) -> Iterator[str]:
+        # gymnasium's seed is -1 or None for a generator that the environment has made itself.
+        unseeded = vars(self._base).get("_np_random_seed") not in (last_seed, -1, None)
+        envpool = hasattr(self._base, "is_async")  # which is seeded only when it is made
+        if envpool or (unseeded and self._drawn() != self._generator):
+            yield (
+                f"{type(self._base).__name__} ignores the seed of reset, so this evaluation "
+                "can't be repeated, and other actors get other episodes"
+            )
+        changed = fingerprints.changed(self._attributes, fingerprints.of_layers(self._wrappers))
+        if has_learned and (statistics := list(filter(_is_a_statistic, changed))):
+            yield (
+                f"{fingerprints.named(statistics)} seems to gather statistics, and those of "
+                "training aren't carried over, so the policy may see other observations than it "
+                "learned from; make it an ObservationWrapper with state_dict and load_state_dict"
+            )
 
 
-def lasting_state(env: Any, options: Mapping[str, Any] | None) -> str:
-    """Names what the user's observation wrappers keep through a reset, and can't hand over."""
-    seen = []
-    for _ in range(2 if (wrappers := uncarried(env)) else 0):
-        _reset(env, 0, options)
-        seen.append(fingerprints.of_layers(wrappers))
-    return fingerprints.named(fingerprints.changed(*seen)) if seen else ""
-
-
-def _reset(env: Any, seed: int, options: Mapping[str, Any] | None) -> Any:
-    return env.reset(seed=seed, options=options and dict(options))[0]
+def _is_a_statistic(attribute: fingerprints.Attribute) -> bool:
+    _, layer, name = attribute
+    likely = _NORMALISER.search(layer) or _STATISTIC.search(name)
+    return bool(likely) and not _OF_OTHER_THINGS.search(f"{layer} {name}")

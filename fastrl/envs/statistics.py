@@ -5,29 +5,25 @@ That is the `obs_rms` of NormalizeObservation and its like, or an ObservationWra
 
 import copy
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeAlias
 
 import numpy as np
+import torch
 from gymnasium import ObservationWrapper
 from gymnasium.vector import VectorObservationWrapper
-from gymnasium.wrappers.utils import RunningMeanStd
 
-from fastrl.envs.layers import chains, has_state_dict, in_workers, is_gymnasiums_wrapper, layers
+from fastrl.envs.layers import chains, has_state_dict, in_workers, is_gymnasiums_wrapper
 
 # One entry a wrapper, outermost first: its "name", and "mean", "var" and "count", or "state".
 Statistics: TypeAlias = list[Mapping[str, Any]]
 
+_MOMENTS = ("mean", "var", "count")
 _OBSERVATION_WRAPPERS = (ObservationWrapper, VectorObservationWrapper)
 
 are_lent: ContextVar[bool] = ContextVar("statistics are lent", default=False)
-
-
-class _Frozen(RunningMeanStd):
-    def update(self, x: Any) -> None:
-        pass
 
 
 class _InWorkers:
@@ -48,23 +44,42 @@ def _name(wrapper: Any) -> str:
     return wrapper.name if isinstance(wrapper, _InWorkers) else type(wrapper).__name__
 
 
-def _holders(envs: Sequence[Any], attribute: str, name: str) -> list[list[Any]]:
-    """For each wrapper with such running moments, outermost first, its copies in all `envs`."""
+def _are_moments(found: Any) -> bool:
+    """Whether it is gymnasium's RunningMeanStd, or one of the many copies of that class."""
+    return hasattr(found, "update") and getattr(found, "__dict__", {}).keys() >= set(_MOMENTS)
 
-    def holds(layer: Any) -> bool:
-        own = attribute == "obs_rms" and isinstance(layer, _OBSERVATION_WRAPPERS)
-        return hasattr(vars(layer).get(attribute), "var") or (own and has_state_dict(layer))
 
-    found = [
-        [*filter(holds, chain), *[_InWorkers(chain[-1], name)] * in_workers(chain[-1], attribute)]
-        for env in envs
-        for chain in chains(env)
-    ]
+def is_carried(layer: Any) -> bool:
+    own = isinstance(layer, _OBSERVATION_WRAPPERS) and has_state_dict(layer)
+    return own or _are_moments(vars(layer).get("obs_rms"))
+
+
+def _scales_rewards(layer: Any) -> bool:
+    return is_gymnasiums_wrapper(type(layer)) and "return_rms" in vars(layer)
+
+
+def _copies(
+    envs: Sequence[Any], wanted: Callable[[Any], bool], attribute: str, name: str
+) -> list[list[Any]]:
+    """For each wanted wrapper, outermost first, its copies in all `envs`.
+
+    Those in other processes are known only by an `attribute`, and go by `name`.
+    """
+    found = []
+    for chain in (chain for env in envs for chain in chains(env)):
+        found.append(list(filter(wanted, chain)))
+        if in_workers(chain[-1], attribute) and _are_moments(chain[-1].get_attr(attribute)[0]):
+            found[-1].append(_InWorkers(chain[-1], name))
     return [list({id(x): x for x in each}.values()) for each in zip(*found, strict=False)]
 
 
 def _observers(envs: Sequence[Any]) -> list[list[Any]]:
-    return _holders(envs, "obs_rms", "NormalizeObservation")
+    return _copies(envs, is_carried, "obs_rms", "NormalizeObservation")
+
+
+def _moments_of(wrapper: Any, attribute: str = "obs_rms") -> list[Any]:
+    found = getattr(wrapper, attribute, None)
+    return list(filter(_are_moments, found if isinstance(found, tuple) else [found]))
 
 
 def statistics_of(envs: Sequence[Any]) -> Statistics:
@@ -74,18 +89,21 @@ def statistics_of(envs: Sequence[Any]) -> Statistics:
 
 def _entries(copies: list[Any]) -> Iterator[Mapping[str, Any]]:
     for wrapper in copies:
-        if (found := getattr(wrapper, "obs_rms", None)) is None:
+        if not (moments := _moments_of(wrapper)):
             yield {"name": _name(wrapper), "state": copy.deepcopy(wrapper.state_dict())}
             return
-        for x in found if isinstance(found, tuple) else [found]:
-            yield {"name": _name(wrapper), "mean": x.mean, "var": x.var, "count": x.count}
+        for each in moments:
+            yield {
+                "name": _name(wrapper),
+                **{name: np.asarray(getattr(each, name)) for name in _MOMENTS},
+            }
 
 
 def pooled(entries: Sequence[Mapping[str, Any]]) -> Mapping[str, Any]:
     """One entry for several copies of a wrapper, with the count that each has on average."""
     if "state" in entries[0]:
         return entries[0]
-    means, variances, counts = (np.array([x[k] for x in entries]) for k in ("mean", "var", "count"))
+    means, variances, counts = (np.array([x[k] for x in entries]) for k in _MOMENTS)
     weights = counts if counts.any() else None
     mean = np.average(means, 0, weights)
     var = np.average(variances + (means - mean) ** 2, 0, weights)
@@ -114,13 +132,23 @@ def _matched(envs: Sequence[Any], statistics: Statistics) -> list[tuple[Any, Map
 
 
 def _moves(wrapper: Any) -> bool:
-    return bool(np.all(getattr(wrapper, "update_running_mean", True)))
+    """False for one that the user has frozen, with statistics in it."""
+    frozen = not np.all(getattr(wrapper, "update_running_mean", True))
+    return not (frozen and all(x.mean.any() or (x.var != 1).any() for x in _moments_of(wrapper)))
 
 
-def _moments(kind: type[RunningMeanStd], entry: Mapping[str, Any]) -> RunningMeanStd:
-    moments = kind()
-    vars(moments).update({name: copy.copy(entry[name]) for name in ("mean", "var", "count")})
+def _filled(like: Any, entry: Mapping[str, Any]) -> Any:
+    moments = copy.copy(like)
+    for name in _MOMENTS:
+        value = copy.copy(entry[name])
+        setattr(
+            moments, name, torch.as_tensor(value) if torch.is_tensor(getattr(like, name)) else value
+        )
     return moments
+
+
+def _stay(*_: Any, **__: Any) -> None:
+    """Stands in for the `update` of frozen moments."""
 
 
 def give(envs: Sequence[Any], statistics: Statistics) -> None:
@@ -129,9 +157,9 @@ def give(envs: Sequence[Any], statistics: Statistics) -> None:
         if "state" in entry:
             wrapper.load_state_dict(copy.deepcopy(entry["state"]))
         elif isinstance(wrapper, _InWorkers):
-            wrapper.obs_rms = _moments(RunningMeanStd, entry)
-        else:
-            vars(wrapper.obs_rms).update(vars(_moments(RunningMeanStd, entry)))
+            wrapper.obs_rms = _filled(wrapper.obs_rms[0], entry)
+        else:  # in place, since the user may hold it too
+            vars(wrapper.obs_rms).update(vars(_filled(wrapper.obs_rms, entry)))
 
 
 class Loan:
@@ -146,8 +174,8 @@ class Loan:
             if "state" in entry:
                 self._states.append((wrapper, entry["state"]))
             else:
-                self._replace(wrapper, "obs_rms", _moments(_Frozen, entry))
-        stack.callback(are_lent.reset, are_lent.set(True))
+                self._freeze(wrapper, "obs_rms", entry)
+        stack.callback(are_lent.reset, are_lent.set(statistics is not None))
         self._envs = envs
         self.renew()
 
@@ -158,25 +186,17 @@ class Loan:
 
     def unscale_rewards(self) -> None:
         """Lets rewards pass NormalizeReward as they are, since a score is in the task's units."""
-        for copies in _holders(self._envs, "return_rms", "NormalizeReward"):
+        for copies in _copies(self._envs, _scales_rewards, "return_rms", "NormalizeReward"):
             for wrapper in copies:
                 variance = 1 - np.mean(getattr(wrapper, "epsilon", 0.0))
                 unit = {"mean": 0.0, "var": variance, "count": 1.0}
-                self._replace(wrapper, "return_rms", _moments(_Frozen, unit))
+                self._freeze(wrapper, "return_rms", unit)
 
-    def _replace(self, wrapper: Any, attribute: str, moments: RunningMeanStd) -> None:
+    def _freeze(self, wrapper: Any, attribute: str, entry: Mapping[str, Any]) -> None:
+        frozen = _filled(_moments_of(wrapper, attribute)[0], entry)
+        frozen.update = _stay
         self._stack.callback(setattr, wrapper, attribute, getattr(wrapper, attribute))
-        setattr(wrapper, attribute, moments)
-
-
-def uncarried(env: Any) -> list[Any]:
-    """The user's own observation wrappers that offer nothing to carry, whatever they may learn."""
-    return [
-        x
-        for x in layers(env)
-        if isinstance(x, _OBSERVATION_WRAPPERS) and not is_gymnasiums_wrapper(type(x))
-        if not has_state_dict(x) and "obs_rms" not in vars(x)
-    ]
+        setattr(wrapper, attribute, frozen)
 
 
 @contextmanager

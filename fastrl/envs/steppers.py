@@ -37,6 +37,8 @@ class Acting(Protocol):
 
 
 class Stepper(Protocol):
+    @property
+    def history(self) -> History | None: ...
     def start(self, tape: Tape, seed: int) -> None: ...
     def run(self, tape: Tape, acting: Acting) -> None: ...
     def state(self) -> Any: ...
@@ -74,12 +76,12 @@ class ListStepper:
 
     def __init__(self, envs: list[Env[Any, Any]], info_keys: Sequence[str], from_id: bool) -> None:
         self._envs, self._info_keys = envs, info_keys
-        self._history = History(envs, vector=False)
+        self.history = History(envs, vector=False)
         self._recorders, self._record_key = list(map(recorder_of, envs)), record_key(envs[0])
         self._checked_by_gymnasium = from_id
 
     def start(self, tape: Tape, seed: int) -> None:
-        self._history.before_seeding(seed)
+        self.history.before_seeding(seed)
         for row, env in enumerate(self._envs):
             obs, info = env.reset(seed=seed + row)
             tape.write_obs(row, obs)
@@ -87,7 +89,7 @@ class ListStepper:
                 tape.write_mask(row, info["action_mask"])
 
     def run(self, tape: Tape, acting: Acting) -> None:
-        self._history.before_rollout()
+        self.history.before_rollout()
         as_ints, write_step = _takes_ints(tape), partial(self._write_step, tape)
         obs = None if tape.observations.nested else tape.obs[0]
         roller = core.ListRoller(self._envs, obs, tape.reward, as_ints, write_step)
@@ -102,7 +104,7 @@ class ListStepper:
                 tape.finish()
             case _:
                 _run(tape, acting, lambda t, x: roller.step(t, x.astype(dtype, copy=False)))
-        self._history.after_rollout(tape, acting.action)
+        self.history.after_rollout(tape, acting.action)
         if self._checked_by_gymnasium:
             self._envs, self._checked_by_gymnasium = list(map(_unchecked, self._envs)), False
 
@@ -123,17 +125,17 @@ class ListStepper:
     ) -> tuple[Any, Any]:
         if self._info_keys:
             tape.final_info.append(wanted_info(info, self._info_keys))
-        self._history.before_reset(i, t + 1)
+        self.history.before_reset(i, t + 1)
         end = End(i, record_in(info, self._record_key), truncated)
         end, obs, info = reset_after(self._envs[i], self._recorders[i], end)
         tape.ends.append(end)
         return obs, info
 
     def state(self) -> Any:
-        return self._history.state()
+        return self.history.state()
 
     def restore(self, tape: Tape, state: Mapping[str, Any]) -> str | None:
-        return self._history.restore(state, partial(self._replay, tape))
+        return self.history.restore(state, partial(self._replay, tape))
 
     def _replay(self, tape: Tape, i: int, mark: Mark, steps: Steps) -> None:
         env, conform = self._envs[i], partial(tape.observations.conform, "obs")
@@ -148,7 +150,7 @@ class ListStepper:
             if end != steps.end[t]:
                 raise MismatchError(_OTHER_OBSERVATION)
             if end:
-                self._history.before_reset(i, t + 1 - len(actions))
+                self.history.before_reset(i, t + 1 - len(actions))
                 obs, _ = env.reset()
         _require_last(tape, conform(obs), tape.rows + i)
 
@@ -188,10 +190,10 @@ def _takes_ints(tape: Tape) -> bool:
 
 class VectorStepper:
     def __init__(self, env: VectorEnv, info_keys: Sequence[str]) -> None:
-        self._steps, self._history = VectorSteps(env, info_keys), History([env], vector=True)
+        self._steps, self.history = VectorSteps(env, info_keys), History([env], vector=True)
 
     def start(self, tape: Tape, seed: int) -> None:
-        self._history.before_seeding(seed)
+        self.history.before_seeding(seed)
         self._write_state(tape, 0, *self._steps.reset(seed))
 
     def run(self, tape: Tape, acting: Acting) -> None:
@@ -206,9 +208,9 @@ class VectorStepper:
             tape.ends += result.ends
             self._write_state(tape, rows.stop, result.obs, result.masks)
 
-        self._history.before_rollout(resetting=self._steps.resetting.copy())
+        self.history.before_rollout(resetting=self._steps.resetting.copy())
         _run(tape, acting, step)
-        self._history.after_rollout(tape, acting.action)
+        self.history.after_rollout(tape, acting.action)
 
     @staticmethod
     def _write_state(tape: Tape, row: int, obs: Any, masks: dict[int, Any]) -> None:
@@ -217,10 +219,10 @@ class VectorStepper:
             tape.write_mask(row + i, mask)
 
     def state(self) -> Any:
-        return {**self._history.state(), "resetting": self._steps.resetting.copy()}
+        return {**self.history.state(), "resetting": self._steps.resetting.copy()}
 
     def restore(self, tape: Tape, state: Mapping[str, Any]) -> str | None:
-        doubt = self._history.restore(state, partial(self._replay, tape))
+        doubt = self.history.restore(state, partial(self._replay, tape))
         self._steps.resetting = np.array(state["resetting"]).reshape(tape.envs)
         return doubt
 
@@ -239,6 +241,8 @@ class VectorStepper:
 
 class CompiledStepper:
     """The core writes the tape, and checks what it writes."""
+
+    history = None  # its state is known to be whole
 
     def __init__(self, env: CompiledEnv) -> None:
         self._env = env

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
@@ -9,7 +10,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from numpy.typing import NDArray
 
-from fastrl.envs.games import End, Score, record_in, record_key
+from fastrl.envs.games import End, Score, record_in, record_key, recorders_within
 
 # Before this, gymnasium's vector wrapper left each episode's first step out in same-step mode.
 _SAME_STEP_RECORDS_HOLD = tuple(map(int, gym.__version__.split(".")[:2])) >= (1, 4)
@@ -49,6 +50,7 @@ class VectorSteps:
             warnings.warn(message, stacklevel=2)
         self._mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self.resetting = np.zeros(env.num_envs, np.bool_)
+        self._sees_recorders = recorders_within(env)
 
     def reset(self, seed: int, options: dict[str, Any] | None = None) -> tuple[Any, dict[int, Any]]:
         obs, info = self.env.reset(seed=seed, options=options)
@@ -78,6 +80,8 @@ class VectorSteps:
             if self._mode is AutoresetMode.DISABLED:
                 obs, info = self.env.reset(options={"reset_mask": ended.copy()})
                 masks.update(_entries(info, "action_mask", ended))
+        if self._sees_recorders:
+            ends = self._with_recorder_steps(ends)
         if self._mode is AutoresetMode.NEXT_STEP:
             self.resetting = ended
         return VectorStep(
@@ -85,12 +89,30 @@ class VectorSteps:
         )
 
     def _record(self, info: Any, i: int) -> Score | None:
-        key, same_step = self._record_key, self._mode is AutoresetMode.SAME_STEP
-        if isinstance(info, dict) and key not in info and key not in info.get("final_info", ()):
+        def within(info: Any) -> Score | None:
+            if isinstance(info, list | tuple):
+                return record_in(info[i], self._record_key)
+            with suppress(LookupError, TypeError):
+                key, own = self._record_key, info[self._record_key]
+                if len(own["r"]) == len(self.resetting) and info.get(f"_{key}", own["l"])[i]:
+                    return record_in({key: {name: own[name][i] for name in "rl"}}, key)
             return None
-        own = _own_info(info, i)
-        inner = record_in(own.get("final_info"), key) if same_step else None
-        return inner or (record_in(own, key) if not same_step or _SAME_STEP_RECORDS_HOLD else None)
+
+        if self._mode is not AutoresetMode.SAME_STEP:
+            return within(info)
+        if isinstance(info, list | tuple):
+            inner = record_in(info[i].get("final_info"), self._record_key)
+        else:
+            inner = within(info.get("final_info"))
+        return inner or (within(info) if _SAME_STEP_RECORDS_HOLD else None)
+
+    def _with_recorder_steps(self, ends: list[End]) -> list[End]:
+        """Adds what tells a lost life from a game's end. In next-step mode it comes late."""
+        late = [End(i, None, False, late=True) for i in np.flatnonzero(self.resetting).tolist()]
+        if not late and all(end.record for end in ends):
+            return ends
+        steps = self.env.unwrapped.get_attr("episode_lengths")  # type: ignore[attr-defined]
+        return [end._replace(over=False, recorder_steps=steps[end.env]) for end in late + ends]
 
     def _one_each(self, name: str, values: Any, dtype: type) -> NDArray[Any]:
         array: NDArray[Any] = np.array(values, dtype)

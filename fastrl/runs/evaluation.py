@@ -14,7 +14,7 @@ from fastrl.envs.actors import Acts, as_function, environments_for, first_seed, 
 from fastrl.envs.games import Games
 from fastrl.envs.layers import time_limit
 from fastrl.envs.playing import NotFiniteError, Played, Player
-from fastrl.envs.repeatability import ignores_seed, lasting_state
+from fastrl.envs.repeatability import EvaluationWatch
 from fastrl.envs.sources import Environments, EnvSource
 from fastrl.runs.progress import evaluation_bar
 
@@ -93,7 +93,7 @@ class Evaluator:
         self._episodes, self._first_seed = integer("episodes", episodes, 1), first_seed(seed)
         self._limit, self._limit_name = limit, limit_name
         self._options, self._keys = reset_options, names("info_keys", info_keys)
-        self._checked = self._has_cut = False
+        self._said: set[str] = set()
 
     def run(
         self,
@@ -111,9 +111,10 @@ class Evaluator:
         with environments_for(actor, source, env_kwargs) as envs:
             envs.loan.unscale_rewards()
             limit = self._limit or _fitting_limit(actor, envs.parts[0])
-            games = Games(envs.parts[0], len(envs))
+            games, watch = Games(envs.parts[0], len(envs)), EvaluationWatch(envs.parts[0])
             self._play(Player(act, games, limit, tell, self._options, self._keys), envs, played)
-            self._check(actor, envs)
+            for finding in watch.findings(self._seed, statistics_in(actor) is not None):
+                self._warn_once(finding)
         if self._limit and (cut := sum(x.cut for x in played)) > 1:
             _warn(f"{cut} of {self._episodes} episodes were cut at {limit:,} steps")
         returns, lengths, info, _ = zip(*played, strict=True)
@@ -143,29 +144,16 @@ class Evaluator:
                     return
 
     def _tell_of_cut(self, limit: int) -> None:
-        if not self._has_cut:
-            self._has_cut = True
-            stops = " An evaluation stops at such an episode." * (self._limit is None)
-            _warn(
-                f"an episode was cut at {limit:,} steps, since it had not ended.{stops} Give the "
-                f"environment a time limit, or use {self._limit_name} to set another cap"
-            )
+        stops = " An evaluation stops at such an episode." * (self._limit is None)
+        self._warn_once(
+            f"an episode was cut at {limit:,} steps, since it had not ended.{stops} Give the "
+            f"environment a time limit, or use {self._limit_name} to set another cap"
+        )
 
-    def _check(self, actor: Any, envs: Environments) -> None:
-        if self._checked:
-            return
-        self._checked, env = True, envs.parts[0]
-        if ignores_seed(env, self._seed, self._options):
-            _warn(
-                f"{type(env.unwrapped).__name__} ignores the seed of reset, so this evaluation "
-                "can't be repeated, and other actors get other episodes"
-            )
-        elif statistics_in(actor) is not None and (lasting := lasting_state(env, self._options)):
-            _warn(
-                f"{lasting} outlives an episode, and isn't carried over from training, so the "
-                "policy may see other observations than it learned from; give the wrapper "
-                "state_dict and load_state_dict"
-            )
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            _warn(message)
 
 
 def _fitting_limit(actor: Any, env: Any) -> int:

@@ -28,6 +28,10 @@ def test_an_edited_option_is_applied_and_kept(run):
     assert run("resume run --steps 128 --lr 0.25 --max-grad-norm none")[::2] == (0, "")
     assert [row["lr"] for row in metrics("run")] == ["0.0003", "0.125", "0.125", "0.25"]
     assert fastrl.load("run").config.max_grad_norm is None
+    Path("run/config.toml").write_text(
+        Path("run/config.toml").read_text().replace("\nlr =", "\n# lr =")
+    )
+    assert "Changed lr to 0.0003" in run("resume run --steps 160")[1]
     assert "PPOConfig has no option 'capacity'" in run("resume run --capacity 5")[2]
 
 

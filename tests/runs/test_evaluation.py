@@ -120,7 +120,7 @@ def test_so_is_any_environment_that_ignores_its_seed():
         fastrl.evaluate(lambda _: [0], Unseeded)
 
 
-def test_each_evaluation_of_a_run_finds_its_environment_as_it_was_made():
+def test_each_evaluation_of_a_run_leaves_its_environment_as_it_found_it():
     class Worn(Walk):
         wear = 0
 
@@ -131,6 +131,15 @@ def test_each_evaluation_of_a_run_finds_its_environment_as_it_was_made():
         def state_dict(self):
             return super().state_dict() | {"wear": self.wear}
 
-    stats = []
-    tiny("ppo", Worn).learn(96, eval_every=1, eval_episodes=1, callback=stats.append)
-    assert [x.eval_return for x in stats] == [-66] * 3
+    def watch(stats):
+        scores.append(stats.eval_return)
+        env.wear += stats.steps == 64  # what the user sets stays
+
+    env, scores = Worn(), []
+    tiny("ppo", Walk).learn(96, eval_env=lambda: env, eval_every=1, eval_episodes=1, callback=watch)
+    assert scores == [-66, -66, -77]
+
+
+def test_an_evaluation_resets_once_an_episode():
+    fastrl.evaluate(tiny("ppo", Counter).learn(1), env := Counter(), episodes=3)
+    assert len(env.seeds) == 3

@@ -54,6 +54,7 @@ def watched(agent, on_stage):
             begun = agent.steps == steps
         # A generator's "call" may be its closing, where Python drops an exception.
         ours = code.co_filename.startswith(PACKAGE) and not code.co_flags & inspect.CO_GENERATOR
+        ours &= code.co_qualname != "Agent.optimizers"  # a fault there is the callback's own
         if begun and THOROUGH and ours and event in ("call", "return"):
             on_stage((code.co_qualname, event))
         elif begun and event == "call" and code.co_qualname in STAGES:
@@ -155,6 +156,23 @@ def test_an_agent_goes_on_exactly_after_ctrl_c_in_a_slow_iteration(name, monkeyp
         (agent := tiny(name, Failing, normalize_obs=False)).learn(128, out="run")
     assert fastrl.load("run").steps == agent.steps == 64
     assert torch.equal(everything(agent.learn(64, out="run")), everything(whole))
+
+
+def test_a_callback_that_a_signal_cuts_short_is_applied_once():
+    def learn(agent, out, presses):
+        def shrink(stats):
+            agent.optimizers[0].param_groups[0]["lr"] *= 0.5
+            if stats.steps == 64 and presses:
+                os.kill(os.getpid(), signal.SIGTERM)
+                time.sleep(60)
+
+        agent.learn(96 - agent.steps, out=out, callback=shrink)
+
+    learn(tiny("ppo"), "whole", False)
+    with pytest.raises(SystemExit):
+        learn(tiny("ppo"), "run", True)
+    learn(fastrl.load("run"), "run", False)
+    assert metrics("run") == metrics("whole")
 
 
 HANGING = """

@@ -1,9 +1,11 @@
 """A resumed environment is verified to be the saved one, or a warning says why not."""
 
+import dataclasses
 import itertools
 import warnings
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
 from gymnasium import wrappers
@@ -111,10 +113,10 @@ class Bonus(gym.Wrapper):
 
 class OfferedBonus(Bonus):
     def state_dict(self):
-        return {"count": self.count}
+        return {"count": self.count, "late": self.late}
 
     def load_state_dict(self, state):
-        self.count = state["count"]
+        vars(self).update(state)
 
 
 class Forgetful(Walk):
@@ -147,6 +149,68 @@ def test_state_that_is_not_saved_gets_a_warning(source, message):
     tiny("ppo", source).learn(64).save("a")
     with pytest.warns(UserWarning, match=message):
         assert fastrl.load("a", env=source).learn(1).steps > 64
+
+
+@dataclasses.dataclass(slots=True)
+class Slots:
+    count: int = 0
+
+
+HIDING_PLACES = {
+    "slots": (Slots, lambda x: setattr(x, "count", x.count + 1)),
+    "iterator": (itertools.count, next),
+    "array": (lambda: np.zeros((100, 100)), lambda x: np.add.at(x, (7, 7), 1)),
+    "list": (lambda: [0] * 50, lambda x: x.__setitem__(25, x[25] + 1)),
+}
+
+
+@pytest.mark.parametrize(("make", "count"), HIDING_PLACES.values(), ids=HIDING_PLACES)
+def test_so_it_does_wherever_it_is_kept(make, count):
+    class Curriculum(gym.Wrapper):
+        def __init__(self):
+            super().__init__(Walk())
+            self.seen, self.unreadable = make(), [torch.nn.LazyLinear(1), 10**5000]
+
+        def step(self, action):
+            count(self.seen)
+            return self.env.step(action)
+
+    tiny("ppo", Curriculum).learn(32).save("a")
+    with pytest.warns(UserWarning, match=r"no state_dict holds Curriculum.seen$"):
+        fastrl.load("a", env=Curriculum).learn(1)
+
+
+def test_a_setting_of_gymnasiums_wrapper_that_was_changed_is_named():
+    agent = tiny("ppo", env := wrappers.NormalizeObservation(Walk()), n_envs=1).learn(32)
+    env.update_running_mean = False
+    agent.save("a")
+    with pytest.warns(UserWarning, match="holds NormalizeObservation._update_running_mean"):
+        fastrl.load("a", env=wrappers.NormalizeObservation(Walk())).learn(1)
+
+
+@pytest.mark.parametrize("changed_at", [32, 64])
+def test_state_that_a_callback_sets_is_resumed(changed_at):
+    def promote(stats):
+        if stats.steps == changed_at:
+            env.late -= 1000
+
+    agent = tiny("ppo", env := OfferedBonus(Walk()), n_envs=1).learn(64, callback=promote)
+    agent.save("a")
+    resumed = fastrl.load("a", env=OfferedBonus(Walk()))
+    assert torch.equal(everything(resumed.learn(32)), everything(agent.learn(32)))
+
+
+def test_a_state_dict_is_not_taken_at_every_reset():
+    class Counted(OfferedBonus):
+        taken = 0
+
+        def state_dict(self):
+            self.taken += 1
+            return super().state_dict()
+
+    env = Counted(gym.make("Blackjack-v1"))
+    tiny("ppo", env, n_envs=1, rollout_steps=1024, epochs=1).learn(1)
+    assert env.taken <= 5
 
 
 def test_what_outlives_an_episode_is_kept_where_new_episodes_begin():
@@ -207,3 +271,9 @@ def test_a_setting_that_the_user_changes_is_no_step():
     agent = tiny("ppo", env, n_envs=1).learn(32, callback=lambda x: setattr(env, "length", x.steps))
     env.length, age = 50, env.age
     assert agent.collect().obs[0, 0, 1] == age > 0
+
+
+def test_nor_is_a_log_that_a_callback_clears():
+    env, stats = CopyingCounter(100), []
+    tiny("ppo", env, n_envs=1).learn(112, callback=lambda x: stats.append(x) or env.actions.clear())
+    assert stats[-1].episode_length == 100

@@ -94,6 +94,8 @@ def test_statistics_that_the_user_has_frozen_stand():
     env.obs_rms.mean[:], env.update_running_mean = 99, False
     found = fastrl.evaluate(agent, env, episodes=4).returns
     np.testing.assert_allclose(found, by_hand(agent, env.obs_rms), atol=1e-3)
+    env.obs_rms.mean[:] = 0  # frozen, but with none
+    assert fastrl.evaluate(agent, env).mean == fastrl.evaluate(agent, normalised).mean
 
 
 class Centred(gym.ObservationWrapper):
@@ -116,8 +118,61 @@ def test_a_wrapper_of_ones_own_is_carried_by_its_state_dict_or_else_named():
     trained, other = OfferedCentred(Walk()), OfferedCentred(Walk())
     fastrl.evaluate(tiny("ppo", trained, n_envs=1).learn(1), other)
     assert other.count == trained.count + 12  # each episode begins from training's
-    with pytest.warns(UserWarning, match="Centred.count, Centred.total outlives an episode"):
+    with pytest.warns(UserWarning, match="Centred.count, Centred.total seems to gather"):
         fastrl.evaluate(tiny("ppo", lambda: Centred(Walk())).learn(1), Centred(Walk()))
+
+
+def test_so_is_a_plain_wrapper_that_keeps_a_mean():
+    class Mine(gym.Wrapper):
+        mean = 0.0
+
+        def step(self, action):
+            obs, *rest = self.env.step(action)
+            self.mean += 0.1 * (obs - self.mean)
+            return obs - self.mean, *rest
+
+    with pytest.warns(UserWarning, match="Mine.mean seems to gather statistics"):
+        fastrl.evaluate(tiny("ppo", lambda: Mine(Walk())).learn(1), Mine(Walk()))
+
+
+def test_running_moments_of_ones_own_class_are_lent_too():
+    class Moments:
+        def __init__(self):
+            self.mean, self.var, self.count = np.zeros(2), np.ones(2), 0
+
+        def update(self, obs):
+            self.count += 1
+            self.mean = self.mean + (obs - self.mean) / self.count
+
+        def centred(self, obs):
+            return np.float32(obs - self.mean)
+
+    class Mine(gym.ObservationWrapper):
+        def __init__(self):
+            super().__init__(Walk())
+            self.obs_rms = Moments()
+
+        def observation(self, obs):
+            self.obs_rms.update(obs)
+            return self.obs_rms.centred(obs)
+
+    agent = tiny("ppo", env := Mine(), n_envs=1).learn(1)
+    first = fastrl.record_dataset(agent, Mine, 1).obs[0]
+    assert first[1] == pytest.approx(-env.obs_rms.mean[1])
+
+
+def test_the_agents_own_method_brings_them_and_another_function_warns():
+    agent = shake(tiny("ppo", normalised).learn(32), size=30)
+    assert fastrl.evaluate(agent.act, normalised).mean == fastrl.evaluate(agent, normalised).mean
+    with pytest.warns(UserWarning, match="act takes observations as NormalizeObservation"):
+        fastrl.evaluate(lambda obs: agent.act(obs), normalised)
+
+
+def test_an_agent_is_saved_with_them_after_its_environments_are_closed():
+    agent = tiny("ppo", env := AsyncVectorEnv([normalised] * 2, context="fork")).learn(32)
+    env.close()
+    agent.save("a")
+    assert fastrl.load("a")._link.statistics()[0]["count"] > 100
 
 
 def test_rewards_are_scored_before_they_are_normalised():
@@ -191,17 +246,34 @@ def test_a_game_that_was_left_open_is_not_part_of_the_next():
 
 
 @pytest.mark.parametrize("terminates", [False, True])
-def test_an_end_above_the_recorder_that_resets_it_ends_the_game(terminates):
+@pytest.mark.parametrize("mode", [None, *MODES])
+def test_an_end_above_the_recorder_that_resets_it_ends_the_game(terminates, mode):
     class Short(wrappers.TimeLimit):
         def step(self, action):
-            obs, reward, _, ended, info = super().step(action)
-            return obs, reward / 10, ended and terminates, ended and not terminates, info
+            obs, reward, _, ended, _ = super().step(action)
+            return obs, reward, ended and terminates, ended and not terminates, {"n": 1}
 
     def make():
         return Short(wrappers.RecordEpisodeStatistics(CopyingCounter(30, reward=10.0)), 7)
 
-    agent = tiny("ppo", make)
-    assert fastrl.evaluate(agent, make).mean == agent.update(agent.collect()).episode_return == 70
+    source = make if mode is None else lambda: vector([make] * 2, mode)
+    agent = tiny("ppo", source, info_keys=["n"])
+    result, stats = fastrl.evaluate(agent, source, info_keys=["n"]), agent.update(agent.collect())
+    assert (
+        (result.mean, result.info["n"].mean()) == (stats.episode_return, stats.info["n"]) == (70, 1)
+    )
+
+
+def test_neither_a_name_nor_another_meaning_of_the_key_makes_a_recorder():
+    class Monitor(gym.Wrapper):
+        def step(self, action):
+            return *self.env.step(action)[:4], {"episode": 3}
+
+    for source in (
+        Monitor(CopyingCounter()),
+        vector([lambda: Monitor(CopyingCounter())], "SameStep"),
+    ):
+        assert fastrl.evaluate(lambda _: 0, source).mean == 5
 
 
 def test_a_reward_that_is_added_to_the_rollout_is_no_part_of_the_return():
