@@ -144,6 +144,7 @@ def moments(
 ) -> tuple[float, float, float]:
     """The count, mean and variance given, with the valid numbers merged in."""
 
+def all_within(size: float, /, *tables: _Array) -> bool: ...
 def first_outside(
     table: _Array, columns: int, low: _Array, high: _Array, valid: _Array | None, /
 ) -> int:

@@ -2,6 +2,9 @@
 
 #include <pybind11/stl.h>
 
+#include <algorithm>
+#include <cmath>
+
 #include "bindings/array.h"
 #include "bindings/released.h"
 #include "bindings/topics.h"
@@ -56,6 +59,21 @@ Index find_outside(py::handle numbers, Index columns, py::handle low, py::handle
   return found;
 }
 
+// One call for several tables, since a short rollout's time goes to the overhead of each. `size`
+// must be beyond any 16-bit integer, so that images needn't be read.
+bool all_within(double size, const py::args& tables) {
+  return std::all_of(tables.begin(), tables.end(), [size](py::handle each) {
+    const Array array(each, "a table");
+    const Index count = array.size();
+    return array.numbers(count).visit([&](const auto* x) {
+      const auto within = [size](auto value) {
+        return std::abs(static_cast<double>(value)) <= size;
+      };
+      return sizeof *x <= 2 || std::all_of(x, x + count, within);
+    });
+  });
+}
+
 py::tuple follow(py::handle reward, py::handle terminated, py::handle truncated, py::handle valid,
                  double gamma, py::handle progress, py::handle discounted) {
   const Array rewards(reward, "reward");
@@ -79,6 +97,7 @@ void bind_statistics(py::module_& module) {
   module.def("absorb", absorb_leaves);
   module.def("moments", moments);
   module.def("first_outside", find_outside);
+  module.def("all_within", all_within);
   module.def("follow_episodes", follow);
 }
 

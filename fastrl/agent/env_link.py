@@ -159,7 +159,8 @@ class EnvLink(Link):
         made, self._was_cut_short = not self._collects, False
         if made:
             self.collector = make()
-        self._notice_meddling()
+        elif self.pending is None:
+            self.pending = self.collector.meddled()
         if made or self.pending is not None:
             self._put_back(steps, made)
             self.pending, self.gathered = None, self.collector.statistics()
@@ -168,10 +169,6 @@ class EnvLink(Link):
     @property
     def _collects(self) -> bool:
         return self.collector is not None and self.collector.alive
-
-    def _notice_meddling(self) -> None:
-        if self.pending is None and self._collects:
-            self.pending = self.collector.meddled()
 
     def _put_back(self, steps: int, made: bool) -> None:
         reason = self.pending
@@ -209,7 +206,8 @@ class EnvLink(Link):
 
     def position(self) -> Mapping[str, Any] | str | None:
         """What `pending` would need to be."""
-        self._notice_meddling()
+        if self.pending is None and self._collects:
+            self.pending = self.collector.meddled()
         if self.pending is not None or self.collector is None:
             return self.pending
         try:

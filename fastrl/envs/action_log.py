@@ -60,18 +60,22 @@ class ActionLog:
         self._outdated.discard(i)
 
     def add(self, tape: Tape, action: NDArray[Any]) -> None:
-        end = np.zeros(tape.rows, np.int64)
+        end = np.zeros((tape.steps, tape.envs), np.int64)
         for row in tape.final_rows:
-            end[row] = checksum([table[row] for table in tape.next_obs])
-        self._append(Steps(action, tape.by_step(tape.reward).copy(), tape.by_step(end)))
-        needed = min([marks[0].step for marks in self._marks if marks], default=self.steps)
-        oldest = max(needed, self.steps - _LONGEST_REPLAY)
-        while len(self._rollouts) > 1 and self._rollouts[1][0] <= oldest:
-            self._rollouts.popleft()
+            end.flat[row] = checksum([table[row] for table in tape.next_obs])
+        self._append(Steps(action, tape.reward.reshape(end.shape).copy(), end))
+        if self.steps % _SHORTEST_REPLAY < tape.steps:  # not after each of many short rollouts
+            self._drop_old_rollouts()
 
     def _append(self, steps: Steps) -> None:
         self._rollouts.append((self.steps, steps))
         self.steps += len(steps.action)
+
+    def _drop_old_rollouts(self) -> None:
+        needed = min([marks[0].step for marks in self._marks if marks], default=self.steps)
+        oldest = max(needed, self.steps - _LONGEST_REPLAY)
+        while len(self._rollouts) > 1 and self._rollouts[1][0] <= oldest:
+            self._rollouts.popleft()
 
     def pasts(self, columns: Iterable[Any]) -> list[dict[str, Any]]:
         """For each list, a mark and the steps since. `columns` index each one's environments."""

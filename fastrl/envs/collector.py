@@ -97,7 +97,9 @@ class Collector:
             acting = self._watch.watching(acting)
         self._stepper.run(tape, acting)
         data, before = tape.transitions(acting.action, acting.log_prob), self._progress
-        episodes = follow(data, gamma, before, tape.final_info).as_games(self._games, tape.ends)
+        episodes = follow(data, gamma, before, tape.final_info)
+        if tape.ends:
+            episodes = episodes.as_games(self._games, tape.ends)
         self._progress, self._last = episodes.progress, tape
         return Collected(data, episodes, before)
 

@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import check_env, data_equivalence
 from numpy.typing import NDArray
 
 from fastrl.envs.vector_steps import VectorSteps, pick
-from fastrl.spaces.actions import UNBOUNDED
+from fastrl.spaces.leaves import UNBOUNDED
 from fastrl.spaces.observations import ObservationLayout
 
 _MOST_SECONDS = 10

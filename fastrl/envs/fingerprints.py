@@ -4,7 +4,7 @@ import itertools
 import random
 import zlib
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, TypeAlias
 
@@ -19,7 +19,7 @@ from fastrl.envs.env_state import generator_state, wrapper_state
 from fastrl.envs.layers import has_state_dict, is_gymnasiums_wrapper, layers
 
 Attribute: TypeAlias = tuple[int, str, str]  # its layer's number and class, and its name
-Fingerprints: TypeAlias = dict[Attribute, int]
+Fingerprints: TypeAlias = dict[Attribute, Any]  # a checksum, or a number or flag as it is
 
 EMPTY = zlib.crc32(b"[0")  # the fingerprint of a container with nothing in it
 
@@ -39,19 +39,19 @@ def of_layers(each: Iterable[Any]) -> Fingerprints:
     return _of((layer, _attributes(layer)) for layer in each)
 
 
-def of_all(env: Any) -> Fingerprints:
-    """Those of all that stepping the environment may change."""
+def of_all(each: Iterable[Any], only: Container[str] | None = None) -> Fingerprints:
+    """Those of all that a step may change in these layers, or `only` of attributes so named."""
 
     def state(layer: Any) -> Mapping[str, Any]:
         if isinstance(layer, CompiledEnv):  # which shows its state in no other way
             return {"state": layer.state_dict()}
         return {**_attributes(layer), **wrapper_state(layer)}
 
-    return _of((layer, state(layer)) for layer in layers(env))
+    return _of(((layer, state(layer)) for layer in each), only)
 
 
 def changed(before: Fingerprints, after: Fingerprints) -> set[Attribute]:
-    return {key for key in before.keys() | after.keys() if before.get(key) != after.get(key)}
+    return {key for key, _ in before.items() ^ after.items()}
 
 
 def named(attributes: Iterable[Attribute]) -> str:
@@ -66,14 +66,23 @@ def _attributes(layer: Any) -> Mapping[str, Any]:
     return {name: value for name, value in vars(layer).items() if name not in _BOOKKEEPING}
 
 
-def _of(states: Iterable[tuple[Any, Mapping[str, Any]]]) -> Fingerprints:
+def _of(
+    states: Iterable[tuple[Any, Mapping[str, Any]]], only: Container[str] | None = None
+) -> Fingerprints:
     # gymnasium's checking wrappers come and go, so layers with nothing to show get no number.
     shown = ((layer, state) for layer, state in states if state)
     return {
-        (number, type(layer).__name__, name): zlib.crc32(_summary(value, 0))
+        (number, type(layer).__name__, name): _fingerprint(value)
         for number, (layer, state) in enumerate(shown)
         for name, value in state.items()
+        if only is None or name in only
     }
+
+
+def _fingerprint(value: Any) -> Any:
+    if value is None or (type(value) in (bool, int, float) and -(2**63) < value < 2**63):
+        return value
+    return None if isinstance(value, _NO_STATE) else zlib.crc32(_summary(value, 0))
 
 
 def _summary(value: Any, depth: int) -> bytes:

@@ -36,12 +36,13 @@ class End(NamedTuple):
 
 def record_in(info: Any, key: str) -> Score | None:
     try:
-        record = info[key]
+        if (record := info.get(key)) is None:
+            return None
         return Score(
             np.asarray(record["r"], np.float64).item(), int(np.asarray(record["l"]).item())
         )
-    except (LookupError, TypeError, ValueError):
-        return None  # none, or the environment means something else by that key
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return None  # the environment means something else by that key
 
 
 def recorder_of(env: Any) -> Any:

@@ -9,6 +9,8 @@ from gymnasium.wrappers import TimeLimit
 
 from fastrl.envs.compiled import CompiledEnv
 
+_WRAPPERS = (Wrapper, VectorWrapper, SyncVectorEnv)
+
 
 def chain(env: Any) -> list[Any]:
     """The wrappers around one Env or VectorEnv, and then that."""
@@ -35,8 +37,7 @@ def bases(env: Any) -> list[Any]:
 
 
 def is_gymnasiums_wrapper(kind: type) -> bool:
-    wraps = issubclass(kind, Wrapper | VectorWrapper | SyncVectorEnv)
-    return wraps and kind.__module__.startswith("gymnasium.")
+    return kind.__module__.startswith("gymnasium.") and issubclass(kind, _WRAPPERS)
 
 
 def has_state_dict(layer: Any) -> bool:

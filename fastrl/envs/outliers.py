@@ -6,6 +6,7 @@ judged against what is usual for its field.
 
 import warnings
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,7 +16,9 @@ from fastrl._extension import core
 
 _SUSPECT = 1e8  # times the usual size, which is taken to be at least 1
 _UNSQUARABLE = 2.0**64  # in float32
-_BELOW, _ABOVE = np.array([-_SUSPECT]), np.array([_SUSPECT])
+
+# Whether some tables hold nothing that could be an outlier. It is quick, and nearly always true.
+is_ordinary = partial(core.all_within, _SUSPECT)
 
 
 class Usual(NamedTuple):
@@ -36,17 +39,17 @@ def check_for_outliers(
     table: NDArray[Any],
     columns: int,
     valid: NDArray[np.bool_] | None,
-    usual: Callable[[], Usual],
+    usual: Usual,
     describe: Callable[[int, str], str],
 ) -> None:
     """Refuses a value that no loss survives, and warns of a lesser one. `describe` takes a row."""
-    if core.first_outside(table, columns, _BELOW, _ABOVE, valid) < 0:
+    if is_ordinary(table) or (valid is not None and not valid.any()):
         return
     rows = table.reshape(-1, columns)
     sizes = np.maximum(rows.max(1), -1.0 * rows.min(1))
     counted = np.ones(len(rows), np.bool_) if valid is None else valid.reshape(-1)
-    known, median = usual(), np.quantile(sizes[counted], 0.5, method="lower")
-    known = known._replace(size=max(known.size, float(median), 1.0))
+    median = np.quantile(sizes[counted], 0.5, method="lower")
+    known = usual._replace(size=max(usual.size, float(median), 1.0))
     row = int(np.where(counted, sizes, 0).argmax())
     value = float(max(rows[row].tolist(), key=abs))
     if abs(value) > known.limit:

@@ -8,7 +8,8 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from fastrl.spaces.actions import UNBOUNDED, ActionLayout
+from fastrl.spaces.actions import ActionLayout
+from fastrl.spaces.leaves import UNBOUNDED
 
 
 class ActionScale(nn.Module):

@@ -91,17 +91,17 @@ class RunFolder:
         if not self._columns and not path.exists():
             return
         with replacing(path) as draft, draft.open("w", newline="", encoding="utf-8") as file:
-            writer = self._writer_for(file)
+            writer = csv.writer(file, lineterminator="\n")
             if self._columns:
-                writer.writeheader()
-            writer.writerows(_cells(row) for row in earlier if row["steps"] <= self._steps)
+                writer.writerow(self._columns)
+            writer.writerows(self._cells(row) for row in earlier if row["steps"] <= self._steps)
         if self._file:
             self._file.close()
         self._file = path.open("a", newline="", encoding="utf-8", buffering=1)
-        self._writer = self._writer_for(self._file)
+        self._writer = csv.writer(self._file, lineterminator="\n")
 
-    def _writer_for(self, file: TextIO) -> "csv.DictWriter[str]":
-        return csv.DictWriter(file, self._columns, lineterminator="\n")
+    def _cells(self, row: Row) -> list[str]:
+        return [_cell(row.get(name, math.nan)) for name in self._columns]
 
     def _improves(self, row: Row) -> bool:
         """The later of two equal scores wins: it has learned for longer."""
@@ -114,13 +114,14 @@ class RunFolder:
         """Returns whether the row holds the best evaluation so far."""
         row = {"steps": stats["steps"], "seconds": time.perf_counter() - self._started}
         for name, value in stats.items():
-            # After the prefix, no spreadsheet takes a user's key for a formula.
-            parts = value.items() if isinstance(value, dict) else None
-            row.update([(name, value)] if parts is None else ((f"{name}/{k}", x) for k, x in parts))
+            if isinstance(value, dict):  # after the prefix, no spreadsheet sees a formula in a key
+                row.update({f"{name}/{key}": x for key, x in value.items()})
+            else:
+                row[name] = value
         if row.keys() - self._columns:
             self._rewrite(Metrics(self._path / METRICS), row)
         self._steps = stats["steps"]
-        self._writer.writerow(_cells(row))
+        self._writer.writerow(self._cells(row))
         for name, value in row.items() if self._board else ():
             if name != "steps" and not math.isnan(value):
                 self._board.add_scalar(name, value, self._steps)
@@ -137,13 +138,9 @@ class RunFolder:
                 self._file.close()
 
 
-def _cells(row: Row) -> dict[str, str]:
-    return {name: _cell(value) for name, value in row.items()}
-
-
 def _cell(value: float) -> str:
     """A whole number in full, and any other to the seven digits that float32 has."""
-    if math.isnan(value):
-        return ""
-    value = value if float(value).is_integer() else float(f"{value:.7g}")
-    return str(int(value)) if abs(value) < 2**53 and value == int(value) else f"{value:.7g}"
+    text = f"{value:.7g}"
+    if "e+" in text and abs(value) < 2**53:
+        return str(int(value if value % 1 == 0 else float(text)))
+    return "" if text == "nan" else text

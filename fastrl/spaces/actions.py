@@ -7,10 +7,7 @@ from gymnasium import Space, spaces
 from numpy.typing import NDArray
 
 from fastrl._extension import core
-from fastrl.spaces.leaves import Leaf, as_array, native_dtype
-
-# Bounds beyond this stand for "no bound", as ± the largest float32 does in many environments.
-UNBOUNDED = 1e30
+from fastrl.spaces.leaves import UNBOUNDED, Leaf, as_array, native_dtype
 
 
 class ActionLayout(Leaf):
@@ -20,7 +17,6 @@ class ActionLayout(Leaf):
         self, space: Space[Any], scale_actions: bool = True, action_bound: str | None = "clip"
     ) -> None:
         super().__init__(space, "action")
-        self.space = space
         self.env_dtype = native_dtype(space)
         self.family: Literal["categorical", "bernoulli", "gaussian"]
         self.map: core.ActionMap | None = None

@@ -1,6 +1,7 @@
 """One array of a space: how it is stored, and which values it may hold."""
 
 import math
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -20,12 +21,15 @@ _LARGEST = float(np.finfo(np.float32).max)
 FINITE = (np.array([-_LARGEST]), np.array([_LARGEST]))
 _SMALLEST_IMAGE = 8
 
+# Bounds beyond this stand for "no bound", as ± the largest float32 does in many environments.
+UNBOUNDED = 1e30
+
 
 class Leaf:
     """A Box, Discrete, MultiDiscrete or MultiBinary space, at `path` within an observation."""
 
     def __init__(self, space: Space[Any], name: str, path: tuple[str | int, ...] = ()) -> None:
-        self.path = path
+        self.space, self.path = space, path
         self.label = "".join(f"[{key!r}]" for key in path)
         self.start: list[int] = []
         self.choices: list[int] = []
@@ -53,6 +57,14 @@ class Leaf:
         if dtype.name not in _STORED_AS_THEY_ARE:
             dtype = np.dtype(np.float32 if dtype.kind == "f" else np.int64)
         self.store_as(dtype)
+
+    @cached_property
+    def declared_size(self) -> float:
+        """The size of a Box's largest finite bound, and otherwise 0."""
+        if not isinstance(self.space, spaces.Box):
+            return 0.0
+        sizes = np.abs(np.array([self.space.low, self.space.high], np.float64))
+        return float(sizes.max(initial=0, where=sizes < UNBOUNDED))
 
     def store_as(self, dtype: np.dtype[Any]) -> None:
         self.dtype = dtype

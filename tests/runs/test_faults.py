@@ -28,7 +28,7 @@ STAGES = {
     *("Keeper.take_snapshot", "Walk.step", "Walk.reset", "Walk.state_dict", "ActionLog.add"),
     *("screen_rollout", "Iteration.kl", "NativeUpdates.means", "ObservationNormalizer._absorb"),
     *("episode_stats", "ReplayAgent._stats", "Scoring.score", "Player.play", "RunFolder.log"),
-    *("_cells", "save", "state_of", "RunFolder.sync", "write_state", "_sync", "identity"),
+    *("RunFolder._cells", "save", "state_of", "RunFolder.sync", "write_state", "_sync", "identity"),
     "Training._call_back",
 }
 

@@ -223,7 +223,7 @@ def test_what_outlives_an_episode_is_kept_where_new_episodes_begin():
 
 def test_an_episode_too_long_to_replay_is_said_to_be(monkeypatch):
     monkeypatch.setattr(action_log, "_LONGEST_REPLAY", 20)
-    tiny("ppo", env_backend="gymnasium").learn(128).save("a")
+    tiny("ppo", env_backend="gymnasium", epochs=1).learn(512).save("a")
     with pytest.warns(UserWarning, match="new episodes begin.*has run for over 20 steps"):
         fastrl.load("a").learn(1)
 
