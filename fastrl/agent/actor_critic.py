@@ -92,14 +92,26 @@ class ActorCritic(OnlineAgent[ConfigT, StatsT]):
     def _objection(self) -> str | None:
         """Why the native engine wouldn't compute this agent's loss, if it wouldn't."""
         for name in _LOSSES:
-            function = getattr(getattr(self, name), "__func__", None)
-            ours = getattr(function, "__globals__", {}).get("__package__", "") or ""
-            if not ours.startswith("fastrl."):
+            if not self._is_built_in(name):
                 return f"{name} is overridden"
         for name in ("optimizer", "value_loss"):
             if callable(getattr(self._config, name)):
                 return f"the {name} option is a function"
         return None
+
+    def _is_built_in(self, name: str) -> bool:
+        """Whether this agent's method of that name is the one that its own algorithm defines."""
+        method = getattr(self, name)
+        owner = next(x for x in type(self).__mro__ if name in vars(x))
+        function = getattr(method, "__func__", None)
+        # A function's globals tell where it was written, whatever it has been wrapped or named as.
+        module = getattr(function, "__globals__", {}).get("__name__", "")
+        return (
+            getattr(method, "__self__", None) is self
+            and function is vars(owner)[name]
+            and module == owner.__module__
+            and module.startswith("fastrl.")
+        )
 
     @property
     def policy(self) -> Policy:

@@ -147,3 +147,18 @@ def test_auto_leaves_only_very_large_off_policy_updates_to_torch():
     on_policy = tiny("a2c", hidden=(1750, 1750))
     for agent in (bcq(1024), bcq(1100, 64), bcq(1100, engine="native"), on_policy):
         assert agent.engine == "native"
+
+
+def test_a_loss_borrowed_from_another_algorithm_or_agent_is_the_one_trained(monkeypatch):
+    class Mine(fastrl.PPO):
+        policy_loss = fastrl.A2C.policy_loss
+
+    chosen, reference = (Mine(SPACES, seed=0, engine=x) for x in ("auto", "torch"))
+    rollout = random_rollout(*SPACES, 32, 2)
+    assert chosen.update(rollout).kl == reference.update(rollout).kl
+    assert chosen.engine_reason == "policy_loss is overridden"
+    agent = fastrl.PPO(SPACES)
+    agent.policy_loss = fastrl.PPO(SPACES, clip_range=0.5).policy_loss
+    assert agent.engine == "torch"
+    monkeypatch.setattr(fastrl.PPO, "policy_loss", fastrl.A2C.policy_loss)
+    assert fastrl.PPO(SPACES).engine == "torch"
