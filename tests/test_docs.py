@@ -39,3 +39,17 @@ def test_every_option_is_documented_with_its_default(name):
     for option, default in dataclasses.asdict(ALGORITHMS[name]._config_type()).items():
         shown = re.search(rf"^\| `{option}` \| `(.*?)` \|", text, re.MULTILINE)
         assert shown[1] == repr(default).replace("'", '"')
+
+
+@pytest.mark.parametrize(
+    ("page", "subject", "difference"),
+    [
+        ("from-sb3", "target_update_interval", "counts environment steps"),
+        ("from-sb3", "clip_range_vf", "no maximum"),
+        ("from-sb3", "log_std_init", "logarithm"),
+        ("off-policy", "eval mode otherwise", "train mode during an update"),
+    ],
+)
+def test_what_differs_from_expectation_is_said(page, subject, difference):
+    lines = (ROOT / "docs" / f"{page}.md").read_text().splitlines()
+    assert any(subject in line and difference in line for line in lines)

@@ -178,6 +178,8 @@ def test_a_rollout_past_the_limit_is_refused_before_any_environment_is_made():
         ("td3", {"rollout_steps": 10**8}, "n_envs × rollout_steps = 200,000,000 rows"),
         ("ppo", {"env": "FrozenLake8x8-v1", "rollout_steps": 3 * 10**6}, "6,000,000 rows"),
         ("ppo", {"rollout_steps": 2048, "epochs": 10**6}, "4,096 rows for epochs"),
+        ("a2c", {"rollout_steps": 2048, "critic_steps": 10**6}, "4,096 rows for critic_steps"),
+        ("bcq", {"batch_size": 10**4, "target_candidates": 4096, "engine": "torch"}, "batch_size"),
         ("bc", {"batch_size": 10**7, "hidden": (256,), "engine": "torch"}, "batch_size=10,000,000"),
     ],
 )
@@ -186,6 +188,17 @@ def test_what_cannot_fit_in_memory_is_refused(monkeypatch, name, options, what):
     with pytest.raises(MemoryError, match=rf"{what}.* the limit is the 1\.0 GB"):
         tiny(name, **options).learn(1, out="run")
     assert not Path("run").exists()
+
+
+def test_so_it_is_in_ones_own_loop(monkeypatch):
+    monkeypatch.setattr(_machine, "available_memory", lambda: 10**9)
+    with pytest.raises(MemoryError, match="n_envs × rollout_steps"):
+        tiny("ppo", rollout_steps=10**8).collect()
+
+
+def test_a_config_that_is_nested_too_deeply_names_the_limit(run):
+    Path("deep.toml").write_text('algorithm = "ppo"\nenv_kwargs.a = ' + "[" * 5000 + "]" * 5000)
+    assert "nested too deeply: fastrl's limit is 64" in run("train --config deep.toml")[2]
 
 
 def test_a_rollout_that_is_already_in_memory_is_not_counted_again(monkeypatch):

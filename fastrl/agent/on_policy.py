@@ -19,6 +19,7 @@ from fastrl.agent.on_policy_config import JointLossConfig
 from fastrl.agent.pool import Begin, Pool
 from fastrl.agent.reward_scale import RewardScale
 from fastrl.agent.screening import screen_rollout
+from fastrl.agent.sizes import check_memory
 from fastrl.agent.stats import OnPolicyStats
 from fastrl.engine.batch import Batch, Terms
 from fastrl.engine.seam import Engine, Objective, Update
@@ -97,6 +98,7 @@ class OnPolicyAgent(ActorCritic[ConfigT, StatsT]):
 
     def collect(self) -> Rollout:
         """`rollout_steps` steps of each environment, going on from the last call."""
+        check_memory(self)
         data, episodes, progress = self._collect(self._engines.current())
         self._link.leave()
         return data.rollout(

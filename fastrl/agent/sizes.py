@@ -16,7 +16,7 @@ from fastrl.spaces.observations import ObservationLayout
 if TYPE_CHECKING:
     from fastrl.agent.base import Agent
 
-_SHUFFLED_AT_ONCE = {"ppo": "epochs", "trpo": "critic_epochs"}
+_PASSES = ("epochs", "critic_epochs", "policy_steps", "critic_steps")  # shuffled all at once
 _NUMBER_BYTES, _INDEX_BYTES = 4, 8
 _OUTCOME_BYTES = 20  # of a transition's reward, flags, log-probability and discounted return
 
@@ -49,14 +49,19 @@ def check_memory(agent: "Agent[Any, Any]") -> None:
         if isinstance(config, OnPolicyConfig) and on_cpu and not layout.has_images:
             row_bytes += _NUMBER_BYTES * layout.features  # as the networks see it
         require_memory(rows * row_bytes, f"a rollout of n_envs × rollout_steps = {rows:,} rows")
-        name = _SHUFFLED_AT_ONCE.get(agent._name)
-        if name and not getattr(config, "recompute_advantage", False):
-            size = getattr(config, name) * rows * _INDEX_BYTES
-            require_memory(size, f"shuffling {rows:,} rows for {name}")
+        for name in () if getattr(config, "recompute_advantage", False) else _PASSES:
+            # An epoch takes every row, and a step only those of its batch.
+            each = rows if "epochs" in name else min(getattr(config, "batch_size", 0) or rows, rows)
+            size = getattr(config, name, 0) * each * _INDEX_BYTES
+            require_memory(size, f"shuffling {each:,} rows for {name}")
     if isinstance(config, ReplayConfig) and on_cpu:
         numbers = 2 * layout.features + action.size
         # The native engine passes a few rows at a time through the layers.
         if agent.engine == "torch" and not agent._model.given:
             numbers += sum(config.hidden)
+            if not action.choices:  # a target of BCQ's values that many actions at once
+                numbers += (getattr(config, "target_candidates", 1) - 1) * max(
+                    config.hidden, default=0
+                )
         rows = config.batch_size
         require_memory(rows * numbers * _NUMBER_BYTES, f"an update with batch_size={rows:,}")

@@ -1,5 +1,6 @@
 """Loading a run to go on with it. An edit to its settings is applied, or refused by name."""
 
+import json
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -58,8 +59,12 @@ def resumed(
 def _data_was_edited(settings: Mapping[str, Any], earlier: Mapping[str, Any]) -> bool:
     if not (origin := earlier["origin"]) or "source" not in settings:
         return False
-    arguments = {name: x for name, x in origin["arguments"].items() if x is not None}
+    arguments = origin["arguments"]
     here = settings["source"] == earlier["name"] or Path(settings["source"]) == Path(
         origin["source"]
     )
-    return not here or any(arguments.get(name) != x for name, x in settings["dataset"].items())
+    # As JSON, in which a tuple is the list that TOML has made of it.
+    pairs = ((arguments.get(name), value) for name, value in settings["dataset"].items())
+    return not here or any(
+        json.dumps(x, sort_keys=True) != json.dumps(y, sort_keys=True) for x, y in pairs
+    )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fastrl._arguments import integer, suggestion
+from fastrl._limits import KEYWORD_NESTING, too_deep
 from fastrl.agent.config import UNSTORABLE, options_of
 from fastrl.agent.options import FLAG, Kind, choice, count
 from fastrl.algorithms.registry import ALGORITHMS
@@ -68,7 +69,9 @@ def read_settings(path: Path, algorithm: str | None = None) -> dict[str, Any]:
             raise ValueError("it is too large for a config")
         data = path.read_bytes()
         return _checked(tomllib.loads(data.decode(json.detect_encoding(data))), algorithm)
-    except (ValueError, TypeError, RecursionError) as error:
+    except RecursionError:
+        raise too_deep(KEYWORD_NESTING, f"a value in {path}") from None
+    except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None
 
 

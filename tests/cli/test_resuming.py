@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from gymnasium.spaces import Discrete
 
 import fastrl
 from tasks import metrics
@@ -74,3 +75,10 @@ def test_a_dataset_that_has_moved_is_asked_for_by_its_flag(run):
     assert run("resume run --steps 15")[::2] == (0, "")
     edit("run/config.toml", "source", '"other.npz"')
     assert "other.npz is other data than this run has had" in run("resume run --steps 20")[2]
+
+
+def test_a_run_from_python_keeps_the_spaces_that_its_dataset_was_given(run):
+    Path("d.csv").write_text("x,y,action,reward,terminated\n1,2,0,1,0\n2,3,1,1,1\n")
+    data = fastrl.load_dataset("d.csv", obs=("x", "y"), action_space=Discrete(5))
+    fastrl.BC(data, hidden=(4,)).learn(1, out="run")
+    assert run("resume run --steps 2")[::2] == (0, "")
