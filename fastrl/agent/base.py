@@ -14,7 +14,7 @@ from fastrl._arguments import integer, usable_device
 from fastrl._machine import fit_threads_to_cores
 from fastrl.agent import checkpoints, sizes
 from fastrl.agent.copying import deep_copy
-from fastrl.agent.env_link import Link
+from fastrl.agent.link import Link
 from fastrl.agent.optimizers import Optimizers
 from fastrl.agent.options import FLAG, choice
 from fastrl.agent.plan import Plan

@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from gymnasium import spaces
 
-from fastrl.agent.env_link import Link
+from fastrl.agent.link import Link
 from fastrl.data.dataset import Dataset
 from fastrl.data.loading import load_dataset
 from fastrl.envs.sources import require_spaces

@@ -9,60 +9,12 @@ from typing import Any, Self
 from gymnasium import Env, Space
 from gymnasium.vector import VectorEnv
 
+from fastrl.agent.link import Link
 from fastrl.agent.shared_options import EnvOptions
 from fastrl.envs.env_state import NotRestorableError
 from fastrl.envs.sources import Environments, Spaces, open_environments, require_spaces, runs_code
 from fastrl.envs.statistics import Statistics
 from fastrl.files.state_file import storable
-from fastrl.spaces.stored import space_from_state, space_to_state
-
-
-class Link:
-    """To what an agent learns from. `name` is what that was called, if anything."""
-
-    inferred_actions = False
-    longest_episode = 0  # of those that learning has seen end
-
-    def __init__(self, spaces: Spaces, name: str | None) -> None:
-        self.spaces, self.name = spaces, name
-
-    def state(self) -> dict[str, Any]:
-        observation_space, action_space = map(space_to_state, self.spaces)
-        return {
-            "name": self.name,
-            "observation_space": observation_space,
-            "action_space": action_space,
-        }
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Self:
-        first, second = (space_from_state(state[x]) for x in ("observation_space", "action_space"))
-        return cls((first, second), None if state["name"] is None else str(state["name"]))
-
-    def require_like(self, saved: Any) -> None:
-        require_spaces(self.spaces, saved.spaces)
-
-    def statistics(self) -> Statistics:
-        """What the environments' wrappers have gathered, such as NormalizeObservation."""
-        return []
-
-    def inherit(self, earlier: Any) -> None:
-        """Takes over what an earlier link has learned of its source."""
-
-    def leave(self) -> None:
-        """Call before the user's code may run between two iterations."""
-
-    def cut_short(self) -> None:
-        """Call when an iteration has failed half way."""
-
-    def enter_run(self) -> None:
-        """Call before learning in a run folder, which is told of any break in its episodes."""
-
-    def return_to(self, state: Mapping[str, Any]) -> None:
-        """Goes back to an earlier `state` of its own."""
-
-    def close(self) -> None:
-        """Only what fastrl made."""
 
 
 class EnvLink(Link):

@@ -57,6 +57,17 @@ def test_each_way_of_saving_an_open_episode_goes_on_in_it(folder, name, source, 
     np.testing.assert_allclose(agent.collect().obs[3, 0], fourth_obs, atol=1e-3)
 
 
+def test_a_run_that_awaits_an_evaluation_goes_on_with_its_wrappers(folder):
+    def source():
+        return gym.wrappers.NormalizeObservation(gym.wrappers.FrameStackObservation(Walk(), 2))
+
+    shutil.copytree(folder / "run-in-evaluation", "run")
+    agent, stats = fastrl.load("run", env=source), []
+    agent.learn(0, out="run", eval_every=32, eval_episodes=1, callback=stats.append)
+    assert (stats[0].steps, stats[0].eval_return) == (32, pytest.approx(9.505, abs=1e-2))
+    np.testing.assert_allclose(agent.collect().obs[3, 0, 1], [-0.5269, 0.7884], atol=1e-3)
+
+
 def test_buffers_and_datasets_hold_their_rows(folder):
     assert fastrl.RingBuffer.load(folder / "ring.safetensors")[:]["t"].tolist() == [1, 2, 3]
     rows = fastrl.ReplayBuffer.load(folder / "replay.safetensors")[:]

@@ -1,0 +1,56 @@
+"""An agent's link to what it learns from: environments, or a dataset."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from fastrl.envs.sources import Spaces, require_spaces
+from fastrl.envs.statistics import Statistics
+from fastrl.spaces.stored import space_from_state, space_to_state
+
+
+class Link:
+    """A link holds the source's spaces, and its `name` if it was given by one."""
+
+    inferred_actions = False
+    longest_episode = 0  # of those that learning has seen end
+
+    def __init__(self, spaces: Spaces, name: str | None) -> None:
+        self.spaces, self.name = spaces, name
+
+    def state(self) -> dict[str, Any]:
+        observation_space, action_space = map(space_to_state, self.spaces)
+        return {
+            "name": self.name,
+            "observation_space": observation_space,
+            "action_space": action_space,
+        }
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        first, second = (space_from_state(state[x]) for x in ("observation_space", "action_space"))
+        return cls((first, second), None if state["name"] is None else str(state["name"]))
+
+    def require_like(self, saved: Any) -> None:
+        require_spaces(self.spaces, saved.spaces)
+
+    def statistics(self) -> Statistics:
+        """What the environments' wrappers have gathered, such as NormalizeObservation."""
+        return []
+
+    def inherit(self, earlier: Any) -> None:
+        """Takes over what an earlier link has learned of its source."""
+
+    def leave(self) -> None:
+        """Call before the user's code may run between two iterations."""
+
+    def cut_short(self) -> None:
+        """Call when an iteration has failed half way."""
+
+    def enter_run(self) -> None:
+        """Call before learning in a run folder, which is told of any break in its episodes."""
+
+    def return_to(self, state: Mapping[str, Any]) -> None:
+        """Goes back to an earlier `state` of its own."""
+
+    def close(self) -> None:
+        """Only what fastrl made."""
