@@ -62,16 +62,15 @@ Index find_outside(py::handle numbers, Index columns, py::handle low, py::handle
 // One call for several tables, since a short rollout's time goes to the overhead of each. `size`
 // must be beyond any 16-bit integer, so that images needn't be read.
 bool all_within(double size, const py::args& tables) {
-  return std::all_of(tables.begin(), tables.end(), [size](py::handle each) {
+  const auto small = [size](auto value) { return std::abs(static_cast<double>(value)) <= size; };
+  bool within = true;
+  for (const py::handle each : tables) {
     const Array array(each, "a table");
-    const Index count = array.size();
-    return array.numbers(count).visit([&](const auto* x) {
-      const auto within = [size](auto value) {
-        return std::abs(static_cast<double>(value)) <= size;
-      };
-      return sizeof *x <= 2 || std::all_of(x, x + count, within);
+    within &= array.numbers(array.size()).visit([&](const auto* x) {
+      return sizeof *x <= 2 || std::ranges::all_of(std::span(x, array.size()), small);
     });
-  });
+  }
+  return within;
 }
 
 py::tuple follow(py::handle reward, py::handle terminated, py::handle truncated, py::handle valid,

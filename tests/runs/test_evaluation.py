@@ -80,15 +80,12 @@ def test_the_first_cut_is_told_before_the_next_episode():
 
 
 def test_a_policy_that_never_ends_costs_a_run_one_short_episode_an_evaluation(run):
-    code, shown, said = run("train ppo CliffWalking-v1 --steps 64 --rollout-steps 64 --lr 0")
+    cliff = max(x for x in gym.registry if x.startswith("CliffWalking-"))
+    code, shown, said = run(f"train ppo {cliff} --steps 64 --rollout-steps 64 --lr 0 --out run")
     assert (code, "over 1 episodes of 10000 steps" in shown) == (0, True)
-    assert "cut at 10,000 steps" in said
-    assert "--eval-max-episode-steps" in said
-    assert (
-        "10 episodes of 30 steps" in run("eval runs/ppo-CliffWalking-v1 --max-episode-steps 30")[1]
-    )
-    again = run("resume runs/ppo-CliffWalking-v1 --steps 128 --eval-max-episode-steps 20")
-    assert "10 episodes of 20 steps" in again[1]
+    assert said.count("cut at 10,000 steps") == said.count("--eval-max-episode-steps") == 1
+    assert "10 episodes of 30 steps" in run("eval run --max-episode-steps 30")[1]
+    assert "10 episodes of 20 steps" in run("resume run --steps 128 --eval-max-episode-steps 20")[1]
 
 
 def test_the_cap_leaves_room_for_episodes_as_long_as_trainings():
