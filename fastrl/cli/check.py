@@ -54,9 +54,11 @@ def _check(arguments: argparse.Namespace) -> None:
             raise
     lengths = f", of {np.mean(run.lengths):.0f} steps on average" if run.lengths else ""
     twin = "; training uses a compiled twin, which costs less" * (has_twin(source) and not kwargs)
-    exact = replays_episodes(envs.parts[0]) or offers_state(envs.parts[0])
+    restorable = replays_episodes(envs.parts[0]) or offers_state(envs.parts[0])
     show(f"Episodes      {len(run.lengths):,} in {len(run.rewards):,} random steps{lengths}")
     show(f"Cost          {run.seconds_a_step * 1e6:,.1f} µs a step{twin}")
-    resuming = "goes on in mid-episode" if exact else "begins new episodes: it has no state_dict"
+    resuming = "begins new episodes: it has no state_dict"
+    if restorable:
+        resuming = "goes on in mid-episode, or warns if its last steps don't replay the same"
     show(f"Resuming      {resuming}")
     show("\n".join(f"Problem: {problem}" for problem in problems) or "No problems found")
