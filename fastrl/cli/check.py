@@ -9,26 +9,16 @@ import numpy as np
 
 from fastrl._arguments import integer
 from fastrl.algorithms.ppo import PPO
-from fastrl.cli.flags import parsed
 from fastrl.cli.terminal import show
 from fastrl.collect.history import replays_episodes
-from fastrl.config.options import KEYWORDS, count
+from fastrl.config.options import KEYWORDS
 from fastrl.envs.compiled import has_compiled_version
 from fastrl.envs.diagnosis import findings, gymnasium_findings, trial
 from fastrl.envs.env_state import offers_state
 from fastrl.envs.sources import open_environments
 
 
-def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("check", help="try an environment, and say what would hurt")
-    add = parser.add_argument
-    add("source", metavar="SOURCE", help="a gymnasium id, module:factory or a compiled library")
-    add("--env-kwargs", type=parsed(KEYWORDS), metavar="JSON")
-    add("--steps", type=parsed(count(1)), default=3000, metavar="N", help="of the trial [3000]")
-    parser.set_defaults(run=_check)
-
-
-def _check(arguments: argparse.Namespace) -> None:
+def check_command(arguments: argparse.Namespace) -> None:
     source, kwargs = arguments.source, KEYWORDS.check("--env-kwargs", arguments.env_kwargs)
     with ExitStack() as stack, warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="gymnasium")  # the findings say the same

@@ -8,11 +8,10 @@ from typing import Any
 
 from fastrl.agent.estimation import GAMMA, Estimate, estimate, logged_returns
 from fastrl.agent.logged_actions import LoggedActions
-from fastrl.cli import algorithms, datasets
-from fastrl.cli.flags import parsed
+from fastrl.cli import datasets
+from fastrl.cli.parsing.datasets import given
 from fastrl.cli.saved import loaded
 from fastrl.cli.terminal import show
-from fastrl.config.options import FRACTION, SIZES, count
 from fastrl.data.dataset import Dataset
 from fastrl.runs.seed_folders import runs_in
 from fastrl.runs.tables import aligned
@@ -20,37 +19,7 @@ from fastrl.runs.tables import aligned
 _LOGGED = "the logged policy"
 
 
-def add_commands(commands: Any) -> None:
-    parser = commands.add_parser(
-        "estimate", help="rank saved agents by a dataset, with no environment"
-    )
-    add = parser.add_argument
-    add("source", metavar="DATASET", help="a file, or a Minari folder or id")
-    add(
-        "paths",
-        type=Path,
-        nargs="+",
-        metavar="RUN",
-        help="run folders, folders of seeds or checkpoints",
-    )
-    add("--best", action="store_true", help="each run's best checkpoint, not its latest")
-    add("--gamma", type=parsed(FRACTION), metavar="X", help=f"[the runs' own, or {GAMMA}]")
-    add("--steps", type=parsed(count(1)), metavar="N", help="of each fit [200 / (1 − gamma)]")
-    add(
-        "--hidden",
-        type=parsed(SIZES),
-        default=(64, 64),
-        metavar="N,N",
-        help="of its critics [64,64]",
-    )
-    add("--seed", type=parsed(count(0)), default=0, metavar="S", help="[0]")
-    add("--json", action="store_true", help="prints the ranking as JSON")
-    algorithms.add_flag(parser)
-    datasets.add_flags(parser)
-    parser.set_defaults(run=_estimate)
-
-
-def _estimate(arguments: argparse.Namespace) -> None:
+def estimate_command(arguments: argparse.Namespace) -> None:
     paths = [run for path in arguments.paths for run in runs_in(path)]
     agents = {str(path): loaded(path, arguments.best and not path.is_file()) for path in paths}
     data = _dataset(arguments, list(agents.values()))
@@ -78,7 +47,7 @@ def _estimate(arguments: argparse.Namespace) -> None:
 
 def _dataset(arguments: argparse.Namespace, agents: list[Any]) -> Dataset:
     """A file that a run has learned from is read as it was then, but for what flags say."""
-    flags, file, earlier = datasets.given(arguments), Path(arguments.source).resolve(), {}
+    flags, file, earlier = given(arguments), Path(arguments.source).resolve(), {}
     for source in (agent._source for agent in agents):
         if (origin := getattr(source, "origin", None)) and Path(origin["source"]) == file:
             earlier = {**origin["arguments"], "observation_space": source.spaces[0]}

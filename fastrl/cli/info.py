@@ -3,7 +3,6 @@
 import argparse
 import platform
 from importlib.metadata import version
-from typing import Any
 
 import torch
 
@@ -11,12 +10,6 @@ from fastrl._extension import __version__, core
 from fastrl._machine import available_memory, fit_threads_to_cores, usable_cores
 from fastrl.envs.compiled import get_include
 from fastrl.ops import cuda
-
-
-def add_commands(commands: Any) -> None:
-    parser = commands.add_parser("info", help="show what was built, and what is in use")
-    parser.add_argument("--include", action="store_true", help="only the folder of fastrl_env.h")
-    parser.set_defaults(run=_show)
 
 
 def _cuda() -> str:
@@ -29,7 +22,7 @@ def _cuda() -> str:
     return f"built with {library.description()}; {device}"
 
 
-def _show(arguments: argparse.Namespace) -> None:
+def info_command(arguments: argparse.Namespace) -> None:
     if arguments.include:
         print(get_include())
         return

@@ -1,52 +1,48 @@
-"""`fastrl COMMAND`: the parser, and the one line that any failure becomes."""
+"""`fastrl COMMAND`: from the words to a command, and the one line that any failure becomes.
 
-import argparse
+Torch takes seconds to import, so whatever needs it is imported after the flags have been parsed.
+"""
+
 import functools
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
 
-from fastrl._extension import __version__
-from fastrl.cli import (
-    algorithms,
-    check,
-    compare,
-    datasets,
-    estimate,
-    info,
-    plot,
-    saved,
-    train,
-    tune,
-)
+from fastrl.cli import algorithms
+from fastrl.cli.parsing import stock
+from fastrl.cli.parsing.parser import parse
 from fastrl.cli.terminal import complain
 
 _EXPECTED = (ValueError, TypeError, OSError, ImportError, FloatingPointError, MemoryError)
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **keywords: Any) -> None:
-        super().__init__(**keywords, allow_abbrev=False)
+def _with_algorithm(arguments: list[str], known: Collection[str]) -> list[str]:
+    """`train --config FILE` leaves the algorithm to the file, but its flags depend on it."""
+    if arguments[:1] != ["train"] or any(word in known for word in arguments[1:2]):
+        return arguments
+    for flag, following in zip(arguments, [*arguments[1:], ""], strict=True):
+        name, equals, value = flag.partition("=")
+        if name == "--config" and (path := value if equals else following):
+            from fastrl.cli.settings import read_settings
 
-    def error(self, message: str) -> NoReturn:
-        complain("error", message)
-        raise SystemExit(2)
+            return ["train", read_settings(Path(path))["algorithm"], *arguments[1:]]
+    return arguments
 
 
 def _run(arguments: list[str]) -> None:
     algorithms.import_named(arguments)
-    parser = _Parser(prog="fastrl", description="Reinforcement learning with a compiled core.")
-    parser.add_argument("--version", action="version", version=f"fastrl {__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (train, tune, saved, compare, estimate, plot, datasets, check, info):
-        module.add_commands(commands)
-    options, unknown = parser.parse_known_args(train.with_algorithm(arguments))
-    if unknown:
-        parser.error(train.explain_unknown(unknown[0], options))
-    options.run(options)
+    known = stock.algorithms()
+    if own := algorithms.named():
+        from fastrl.cli.describing import describe
+
+        known[own] = describe(algorithms.own_class())
+    options = parse(_with_algorithm(arguments, known), known)
+
+    from fastrl.cli.commands import COMMANDS
+
+    COMMANDS[options._command](options)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -9,50 +9,13 @@ from typing import Any
 from fastrl._arguments import integer
 from fastrl.algorithms.registry import load
 from fastrl.cli import algorithms
-from fastrl.cli.flags import parsed
 from fastrl.cli.terminal import show
-from fastrl.config.options import KEYWORDS, NAMES, count
-from fastrl.runs.evaluation import EVALUATION_SEED, Evaluation, Evaluator
+from fastrl.runs.evaluation import Evaluation, Evaluator
 from fastrl.runs.progress import evaluation_bar
 from fastrl.runs.seed_folders import leading_seed, runs_in, warn_of_uneven
 from fastrl.runs.summary import filled, interquartile_mean, mean, score_interval
 from fastrl.runs.video import record_video
 from fastrl.search.saved_runs import arguments_for, environment_of
-
-
-def add_episode_flags(parser: Any, episodes: int) -> None:
-    add, whole = parser.add_argument, parsed(count(0))
-    add("--env", metavar="SOURCE", help="a gymnasium id, or module:factory [the run's id]")
-    add("--env-kwargs", type=parsed(KEYWORDS), metavar="JSON", help="[the run's]")
-    add("--episodes", type=whole, default=episodes, metavar="N", help=f"[{episodes}]")
-    add("--seed", type=whole, default=EVALUATION_SEED, metavar="S", help=f"[{EVALUATION_SEED}]")
-
-
-def add_commands(commands: Any) -> None:
-    whole = parsed(count(0))
-
-    def command(name: str, summary: str, run: Any, episodes: int | None) -> Any:
-        parser = commands.add_parser(name, help=summary)
-        add = parser.add_argument
-        add(
-            "path", type=Path, metavar="DIR", help="a run folder, a folder of seeds or a checkpoint"
-        )
-        add("--best", action="store_true", help="the run's best checkpoint, not its latest")
-        algorithms.add_flag(parser)
-        if episodes:
-            add_episode_flags(parser, episodes)
-        parser.set_defaults(run=run, command=name)
-        return add
-
-    add = command("eval", "score a saved agent", _evaluate, 10)
-    add("--info-keys", type=parsed(NAMES), metavar="KEY,KEY", help="[the run's]")
-    add("--max-episode-steps", type=parsed(count(1)), metavar="N", help="[the time limit]")
-    add = command("record", "make a GIF or a video of a saved agent", _record, 1)
-    add("--out", type=Path, metavar="FILE", help=".gif or .mp4 [episode.gif, in the run folder]")
-    add("--max-steps", type=whole, default=1000, metavar="N", help="of each episode [1000]")
-    add = command("export", "write a policy that runs without fastrl", _export, None)
-    add("file", type=Path, metavar="FILE", help=".onnx, or .pt2 for torch.export")
-    add("--action-mask", action="store_true", help="with an input for masks")
 
 
 def loaded(path: Path, best: bool) -> Any:
@@ -110,7 +73,7 @@ def sum_up(returns: list[list[float]]) -> None:
         )
 
 
-def _evaluate(arguments: argparse.Namespace) -> None:
+def eval_command(arguments: argparse.Namespace) -> None:
     steps, returns = [], []
     for run in runs_in(arguments.path):
         agent, label = loaded(run, arguments.best), f"{run.name}: " * (run != arguments.path)
@@ -135,7 +98,7 @@ def _score(agent: Any, run: Path, arguments: argparse.Namespace, label: str) -> 
     return report(agent, source, evaluator, kwargs, label=label)
 
 
-def _record(arguments: argparse.Namespace) -> None:
+def record_command(arguments: argparse.Namespace) -> None:
     os.environ.setdefault("SDL_VIDEODRIVER", "dummy")  # or pygame looks for a screen, and complains
     agent, path = loaded(run := _one_run(arguments), arguments.best), arguments.path
     out = arguments.out or (path if path.is_dir() else Path()) / "episode.gif"
@@ -150,7 +113,7 @@ def _record(arguments: argparse.Namespace) -> None:
     show(f"Wrote {out}, with returns of {', '.join(f'{x:.1f}' for x in returns)}")
 
 
-def _export(arguments: argparse.Namespace) -> None:
+def export_command(arguments: argparse.Namespace) -> None:
     loaded(_one_run(arguments), arguments.best).export(
         arguments.file, action_mask=arguments.action_mask
     )

@@ -3,14 +3,14 @@
 import os
 import sys
 
-from fastrl.training.ranks import launched
-
 
 def _harmless(text: object) -> str:
     return "".join(x if x.isprintable() or x == "\n" else repr(x)[1:-1] for x in str(text))
 
 
 def show(text: object) -> None:
+    from fastrl.training.ranks import launched  # not above, since `complain` must need no torch
+
     if not launched() or os.environ.get("RANK") == "0":
         print(_harmless(text), flush=True)
 

@@ -6,105 +6,19 @@ from itertools import count as counting
 from pathlib import Path
 from typing import Any
 
-from fastrl.agent.off_policy import OffPolicyAgent
 from fastrl.agent.offline import OfflineAgent
-from fastrl.cli import algorithms, datasets
-from fastrl.cli.flags import add_flag, add_options, given_options, given_settings
+from fastrl.cli import algorithms
+from fastrl.cli.parsing import datasets
+from fastrl.cli.parsing.flags import given_options, given_settings
+from fastrl.cli.parsing.settings import SETTINGS
+from fastrl.cli.parsing.train import options_on_resuming
 from fastrl.cli.run import run
 from fastrl.cli.seeds import run_seeds
-from fastrl.cli.settings import SETTINGS, read_settings
-from fastrl.config.base import options_of
-from fastrl.config.options import Kind
-from fastrl.config.other_names import answer
+from fastrl.cli.settings import read_settings
 from fastrl.runs.folder import CONFIG
 from fastrl.runs.seed_folders import SEEDS
 from fastrl.search.saved_runs import require_named
 from fastrl.training.ranks import Ranks, launched
-
-_ON_RESUMING = (
-    "steps",
-    "jobs",
-    "engine",
-    "device",
-    "eval_env",
-    "eval_every",
-    "eval_episodes",
-    "eval_max_episode_steps",
-    "save_every",
-    "estimate_steps",
-)
-
-
-def add_commands(commands: Any) -> None:
-    train = commands.add_parser(
-        "train",
-        help="train an agent, and write a run folder",
-        epilog="ALGO may be your own, as module:Class. "
-        "With --config FILE, the file may name ALGO and SOURCE.",
-    )
-    each = train.add_subparsers(required=True, metavar="ALGO", dest="algorithm")
-    for name, algorithm in algorithms.known().items():
-        summary = algorithms.summary(algorithm)
-        parser = each.add_parser(
-            name, help=summary, description=summary, usage="%(prog)s SOURCE [flags]"
-        )
-        parser.add_argument("--config", type=Path, metavar="FILE", help="TOML; flags override it")
-        algorithms.add_source(parser, algorithm, SETTINGS, nargs="?")
-        if issubclass(algorithm, OfflineAgent):
-            datasets.add_flags(parser)
-        elif issubclass(algorithm, OffPolicyAgent):
-            datasets.add_flags(parser, without=("env", "env_kwargs"))
-        add_options(parser, algorithm.config_type)
-        parser.set_defaults(run=_train)
-
-    resume = commands.add_parser(
-        "resume",
-        help="go on with a run, exactly where it stopped",
-        epilog="The algorithm's options can be changed too, by train's flags or in config.toml.",
-    )
-    resume.add_argument("path", type=Path, metavar="DIR", help="a run folder")
-    resume.add_argument("--env", metavar="SOURCE", help="the source, if it is code or has moved")
-    algorithms.add_flag(resume)
-    for setting in _ON_RESUMING:
-        meaning = {"steps": "in all [the run's]", "jobs": SETTINGS["jobs"][1]}.get(
-            setting, "[the run's]"
-        )
-        add_flag(resume, setting, SETTINGS[setting][0], meaning)
-    for name, kind in _all_options().items():
-        add_flag(resume, name, kind, argparse.SUPPRESS, dest=f"option_{name}")
-    resume.set_defaults(run=_resume)
-
-
-def _all_options() -> dict[str, Kind]:
-    """The options of every algorithm, since a run's is not yet known. Its config checks them."""
-    kinds = [
-        (name, kind)
-        for x in algorithms.known().values()
-        for name, (kind, _) in options_of(x.config_type).items()
-    ]
-    return dict(sorted(kinds, key=lambda pair: pair[1].optional))
-
-
-def with_algorithm(arguments: list[str]) -> list[str]:
-    """`train --config FILE` leaves the algorithm to the file, but its flags depend on it."""
-    if arguments[:1] != ["train"] or set(arguments[1:2]) & algorithms.known().keys():
-        return arguments
-    for flag, following in zip(arguments, [*arguments[1:], ""], strict=True):
-        name, equals, value = flag.partition("=")
-        if name == "--config" and (path := value if equals else following):
-            return ["train", read_settings(Path(path))["algorithm"], *arguments[1:]]
-    return arguments
-
-
-def explain_unknown(argument: str, options: argparse.Namespace) -> str:
-    if not argument.startswith("--") or not hasattr(options, "algorithm"):
-        return f"unrecognised argument {argument}"
-    names = [
-        *getattr(options, "settings", [*SETTINGS, "config"]),
-        *options_of(algorithms.known()[options.algorithm].config_type),
-    ]
-    flags = ["--" + name.replace("_", "-") for name in names]
-    return f"unknown flag {argument}; {answer(argument.partition('=')[0], flags)}"
 
 
 def _merged(
@@ -126,7 +40,7 @@ def _merged(
     return {**stored, **flags}
 
 
-def _train(arguments: argparse.Namespace) -> None:
+def train_command(arguments: argparse.Namespace) -> None:
     name, flags = arguments.algorithm, given_settings(arguments, SETTINGS)
     flags |= {} if arguments.source is None else {"source": arguments.source}
     if {"seed", "seeds"} <= flags.keys():
@@ -150,7 +64,7 @@ def _train(arguments: argparse.Namespace) -> None:
         _start({**settings, "out": settings.get("out") or str(_folders(settings)[-1])}, False)
 
 
-def _resume(arguments: argparse.Namespace) -> None:
+def resume_command(arguments: argparse.Namespace) -> None:
     path = arguments.path
 
     def read() -> dict[str, Any]:
@@ -162,8 +76,7 @@ def _resume(arguments: argparse.Namespace) -> None:
     stored = Ranks().from_leader(read) if launched() else read()
     flags = given_settings(arguments, SETTINGS)
     flags |= {} if arguments.env is None else {"source": arguments.env, "moved": True}
-    given = vars(arguments)
-    flagged = {x: given[f"option_{x}"] for x in _all_options() if f"option_{x}" in given}
+    flagged = options_on_resuming(arguments)
     stored["options"] |= flagged
     stored["record"] |= {"flagged": list(flagged)} if stored["record"] else {}
     _start({**_merged(stored, flags, f"fastrl resume {path}", "--env "), "out": str(path)}, True)

@@ -1,4 +1,7 @@
-"""The kinds of value that an option takes: how each is checked, and read from text."""
+"""The kinds of value that an option takes: how each is checked, and read from text.
+
+The command line parses flags with this file, so only the checks import torch or NumPy.
+"""
 
 import json
 import math
@@ -9,9 +12,6 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import Field, dataclass, field
 from typing import Any, TypeVar
 
-import numpy as np
-
-from fastrl._arguments import integer, names, number
 from fastrl._limits import KEYWORD_NESTING, require_shallow, too_deep
 
 T = TypeVar("T")
@@ -74,12 +74,24 @@ def whole_number(text: str) -> int:
 
 def count(low: int, high: int = 2**62) -> Kind:
     """The kind of whole numbers from `low` to `high`."""
-    return Kind(lambda name, value: integer(name, value, low, high), whole_number, "N")
+
+    def check(name: str, value: Any) -> int:
+        from fastrl._arguments import integer
+
+        return integer(name, value, low, high)
+
+    return Kind(check, whole_number, "N")
 
 
 def real(low: float, high: float = math.inf, ends: str = "[)") -> Kind:
     """The kind of real numbers in an interval, whose `ends` are written as in mathematics."""
-    return Kind(lambda name, value: number(name, value, low, high, ends=ends), float, "X")
+
+    def check(name: str, value: Any) -> float:
+        from fastrl._arguments import number
+
+        return number(name, value, low, high, ends=ends)
+
+    return Kind(check, float, "X")
 
 
 def choice(*choices: str) -> Kind:
@@ -96,6 +108,8 @@ def choice(*choices: str) -> Kind:
 
 
 def _check_flag(name: str, value: Any) -> bool:
+    import numpy as np
+
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, got {value!r}")
     return bool(value)
@@ -108,11 +122,17 @@ def _parse_flag(text: str) -> bool:
 def _check_sizes(name: str, value: Any) -> tuple[int, ...]:
     if not isinstance(value, tuple | list):
         raise TypeError(f"{name} must be a tuple of layer sizes, such as (64, 64), got {value!r}")
-    return tuple(integer(f"each size in {name}", size, 1) for size in value)
+    return tuple(count(1).check(f"each size in {name}", size) for size in value)
 
 
 def _parse_sizes(text: str) -> tuple[int, ...]:
     return tuple(map(int, text.strip("()[]").replace(",", " ").split()))
+
+
+def _check_names(name: str, value: Any) -> tuple[str, ...]:
+    from fastrl._arguments import names
+
+    return names(name, value)
 
 
 def _check_keywords(name: str, value: Any) -> dict[str, Any]:
@@ -152,7 +172,7 @@ def unchecked(field: "Field[Any]") -> Kind | None:
         bool: FLAG,
         int: count(0),
         float: real(0),
-        str: Kind(names, str, "TEXT"),
+        str: Kind(_check_names, str, "TEXT"),
     }
     like = known.get(float if field.type in (float, "float") else type(field.default))
     return like and Kind(lambda _, value: value, like.parse, like.shown)
@@ -162,7 +182,7 @@ FOLDER = Kind(_check_folder, str, "DIR")
 FLAG = Kind(_check_flag, _parse_flag, "true|false")
 SIZES = Kind(_check_sizes, _parse_sizes, "N,N")
 KEYWORDS = Kind(_check_keywords, _parse_keywords, "JSON")
-NAMES = Kind(names, lambda text: tuple(filter(None, text.split(","))), "KEY,KEY")
+NAMES = Kind(_check_names, lambda text: tuple(filter(None, text.split(","))), "KEY,KEY")
 POSITIVE = real(0, 1e30, "()")
 NOT_NEGATIVE = real(0, 1e30)
 FRACTION = real(0, 1, "[]")

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from fastrl._arguments import suggestion
+from fastrl._suggestions import suggestion
 
 # Of several options of ours, an algorithm has at most one, or else the first is meant.
 _OURS = {

@@ -1,4 +1,7 @@
-"""Schedules: factors on an option, as functions of a run's progress from 0 to 1."""
+"""Schedules: factors on an option, as functions of a run's progress from 0 to 1.
+
+The command line parses flags with this file, so NumPy is imported only where it is used.
+"""
 
 import math
 import re
@@ -6,10 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from itertools import pairwise
 from typing import Any, Literal, TypeAlias
 
-import numpy as np
-
-from fastrl._arguments import number
-from fastrl.config.options import KEYWORDS, Kind, choice
+from fastrl.config.options import FRACTION, KEYWORDS, Kind, choice, real
 
 Schedule: TypeAlias = (
     Literal["constant", "linear", "cosine", "adaptive"]
@@ -18,6 +18,7 @@ Schedule: TypeAlias = (
 )
 
 _NAMED = choice("constant", "linear", "cosine", "adaptive")
+_FACTOR = real(0)
 
 
 def factor_at(schedule: Schedule, progress: float) -> float:
@@ -27,19 +28,23 @@ def factor_at(schedule: Schedule, progress: float) -> float:
     if isinstance(schedule, str):
         return 1 - progress if schedule == "linear" else 1.0
     if not callable(schedule):
+        import numpy as np
+
         return float(np.interp(progress, *np.transpose(schedule)))
     factor: Any = schedule(progress)
     factor = factor.item() if hasattr(factor, "item") else factor
-    return number(f"the schedule's factor at progress {progress:g}", factor, 0)
+    return float(_FACTOR.check(f"the schedule's factor at progress {progress:g}", factor))
 
 
 def _check_one(name: str, value: Any) -> Schedule:
+    import numpy as np
+
     if not isinstance(value, list | tuple | np.ndarray):
         return value if callable(value) else _NAMED.check(name, value)  # type: ignore[no-any-return]
     if not len(value) or any(np.ndim(point) != 1 or len(point) != 2 for point in value):
         raise ValueError(f"{name} must be a list of [progress, factor] points, got {value!r}")
     points = tuple(
-        (number(f"a progress in {name}", x, 0, 1, ends="[]"), number(f"a factor in {name}", y, 0))
+        (FRACTION.check(f"a progress in {name}", x), _FACTOR.check(f"a factor in {name}", y))
         for x, y in value
     )
     if any(first[0] > second[0] for first, second in pairwise(points)):

@@ -5,7 +5,6 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from fastrl.config.base import Config, options_of
 from fastrl.config.options import FLAG, NAMES, SIZES, Kind
 
 
@@ -50,23 +49,12 @@ def add_flag(parser: Any, name: str, kind: Kind, meaning: str, dest: str | None 
         parser.add_argument("--" + name, help=argparse.SUPPRESS, **common)
 
 
-def add_options(parser: argparse.ArgumentParser, config_type: type[Config]) -> None:
-    group, defaults = parser.add_argument_group("the algorithm's options"), config_type()
-    for name, (kind, meaning) in options_of(config_type).items():
-        add_flag(
-            group,
-            name,
-            kind,
-            f"{meaning} [{str(getattr(defaults, name)).lower()}]".replace("%", "%%"),
-        )
-
-
 def given_settings(arguments: argparse.Namespace, kinds: Mapping[str, Any]) -> dict[str, Any]:
     """Returns the checked value of each of these flags that was given."""
     given = {name: getattr(arguments, name) for name in kinds if hasattr(arguments, name)}
     return {k: kinds[k][0].check(f"--{k.replace('_', '-')}", x) for k, x in given.items()}
 
 
-def given_options(arguments: argparse.Namespace, config_type: type[Config]) -> dict[str, Any]:
+def given_options(arguments: argparse.Namespace, config_type: type) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(config_type)]
     return {name: getattr(arguments, name) for name in names if hasattr(arguments, name)}
