@@ -3,10 +3,13 @@
 The names in `__all__`, here and in `fastrl.ops`, `fastrl.authoring` and `fastrl.conformance`, are
 public. Everything else is private.
 
-They are imported when the first is used, since the command line's help must not wait for torch.
+The `fastrl` command imports them only when the first is used, since its help must not wait for
+torch.
 """
 
+import sys
 from importlib import import_module
+from pathlib import Path
 from pkgutil import extend_path
 
 # In a checkout this folder shadows the installed package, which alone holds the extension.
@@ -132,3 +135,15 @@ def __getattr__(name: str) -> object:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+def _is_the_command() -> bool:
+    script, *arguments = sys.argv or [""]
+    if script == "-m":  # as it is while Python looks for the module
+        script = sys.orig_argv[-len(arguments) - 1].removeprefix("-m")
+    return Path(script).name == "fastrl"
+
+
+# A program can rely on the import itself: it registers torch's operators, and sets its threads.
+if not _is_the_command():
+    globals().update(_public_names())

@@ -1,14 +1,14 @@
 """Checks of scalar arguments, with messages that name the argument and the value."""
 
-import difflib
 import math
-from collections.abc import Iterable
 from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+
+from fastrl._suggestions import suggestion as suggestion
 
 
 def integer(name: str, value: object, low: int, high: int = 2**62) -> int:
@@ -52,13 +52,6 @@ def usable_device(device: torch.device | str) -> torch.device:
         reason = str(error).strip().splitlines()[0]
         raise ValueError(f"device {device!r} can't be used: {reason}") from None
     return probe.device
-
-
-def suggestion(name: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown name."""
-    names = sorted(known)
-    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.5)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
 
 
 def real_array(name: str, value: Any) -> NDArray[Any]:

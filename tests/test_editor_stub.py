@@ -71,7 +71,7 @@ def declaration(kind):
 
 def write():
     source = STUB.with_suffix(".py").read_text()
-    imports = "\n".join(re.findall(r"^from fastrl.*", source, re.MULTILINE))
+    imports = "\n".join(re.findall(r"^ +(from fastrl.*)", source, re.MULTILINE))
     for kind in ALGORITHMS.values():
         imports = re.sub(rf"\b{kind.__name__},", f"{kind.__name__} as _{kind.__name__},", imports)
     classes = "".join(map(declaration, ALGORITHMS.values()))

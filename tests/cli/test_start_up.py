@@ -29,6 +29,7 @@ EXIT_CODES = {
 }
 RUN_EACH = """
 import contextlib, io, json, sys
+sys.argv[0] = "bin/fastrl"
 from fastrl.cli.main import main
 
 found = {}
@@ -56,15 +57,14 @@ def test_help_and_mistakes_import_no_torch_numpy_or_gymnasium():
     assert found == {command: [code, []] for command, code in EXIT_CODES.items()}
 
 
-@pytest.mark.parametrize("first", ["fastrl.PPO", "from fastrl.authoring import Batch"])
-def test_the_public_names_are_imported_on_first_use(first):
-    python(
-        f"""
-import sys, fastrl
-assert set(fastrl.__all__) <= set(dir(fastrl)) and not hasattr(fastrl, "PPPO")
-assert "torch" not in sys.modules
-{first}
-from fastrl import *
-assert set(fastrl.__all__) <= vars(fastrl).keys()
-"""
-    )
+@pytest.mark.parametrize("module", [["-m", "fastrl"], ["-mfastrl"]])
+def test_the_module_is_the_command_too(module):
+    words = [sys.executable, "-X", "importtime", *module, "train", "ppo", "--help"]
+    result = subprocess.run(words, capture_output=True, text=True, check=True)
+    assert "fastrl.cli.main" in result.stderr
+    assert "torch" not in result.stderr
+
+
+def test_a_program_has_everything_once_it_has_imported_fastrl():
+    found = python("import fastrl, torch; print(torch.ops.fastrl.solve, 'PPO' in vars(fastrl))")
+    assert found.split() == ["fastrl.solve", "True"]
