@@ -253,13 +253,21 @@ class Machine:
         /,
     ) -> list[float]:
         """Runs a stage without changing any weight, and returns the reports' means."""
-    def descend(
+
+@final
+class Descent:
+    def __init__(
         self,
-        for_short_batches: Machine | None,
+        program: Program,
+        for_short_batches: Program | None,
         inputs: tuple[Any, ...],
         samples: int,
         order: _Array | None,
         batch_size: int,
+        /,
+    ) -> None: ...
+    def run(
+        self,
         rates: Sequence[float],
         key: int,
         steering: tuple[int, float, Sequence[float], Sequence[int]] | None,
@@ -308,6 +316,63 @@ class Actor(Stepwise):
         /,
     ) -> None: ...
     def act(self, step: int, /) -> None: ...
+
+@final
+class Collecting:
+    """What fills the tables of one rollout after another, with no Python."""
+
+@final
+class Stretch:
+    def __init__(
+        self,
+        actor: Stepwise,
+        noise: _Array,
+        normalizer: tuple[Any, ...],
+        rollout: tuple[Any, ...],
+        samples: tuple[_Array, ...],
+        critic: Program,
+        descents: list[tuple[Descent, int, _Array | None, _Array | None]],
+        divergence: tuple[Program, tuple[Any, ...]],
+        snapshot: Snapshot,
+        options: tuple[float, float, bool, bool, bool, float],
+        reward_scale: Sequence[float],
+        seed: int,
+        iteration: int,
+        /,
+    ) -> None:
+        """Binds on-policy iterations to their tables.
+
+        Args:
+            noise: the table that the actor draws by.
+            normalizer: its Encoder, count, mean and variance.
+            rollout: the leaves of obs, those of next_obs, and then reward, terminated, truncated
+                and valid. Every row must be valid.
+            samples: where the features, values, advantages and value targets go. The first two
+                have twice the rollout's rows.
+            descents: each with the place of its loss among its reports, its order if that is
+                shuffled, and its advantages by position if they are standardised by minibatch.
+            divergence: the program of the KL divergence, and its inputs.
+            options: gamma, gae_lambda, whether advantages are standardised over the rollout,
+                whether rewards are scaled, whether the normaliser learns, and the largest
+                ordinary value.
+        """
+    def begin(self) -> None:
+        """Prepares the actor for a rollout, by the noise that is in its table."""
+    def update(self, discounted: _Array, keys: _Array, rates: Sequence[float], /) -> bool:
+        """Learns from the rollout, or else changes nothing. Each shuffle takes one of the keys."""
+    def run(
+        self,
+        collecting: Collecting,
+        noises: _Array,
+        keys: _Array,
+        rates: Sequence[float],
+        progress: _Array,
+        /,
+    ) -> bool:
+        """Takes an iteration for each table of noise. It is false once an update is declined."""
+    def state(self) -> tuple[int, int, tuple[float, float, float]]:
+        """Returns the iteration, the gradient steps that it has taken, and the reward scale."""
+    def take_episodes(self) -> tuple[list[float], list[int]]: ...
 
 @final
 class Learner:
@@ -379,6 +444,7 @@ class CompiledStepper:
     ) -> None: ...
     def step(self, t: int, actions: _Array, /) -> None: ...
     def run(self, actor: Stepwise, actions: _Array, /) -> None: ...
+    def continuing(self, actor: Stepwise, actions: _Array, /) -> Collecting: ...
 
 @final
 class ListStepper:

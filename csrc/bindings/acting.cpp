@@ -48,6 +48,7 @@ class BoundActor : public Stepwise {
              const py::object& env_action, Index steps, Index envs, uint64_t key)
       : kept_(py::make_tuple(encoding, obs, inputs, outputs, action_map, env_action)),
         envs_(envs),
+        features_(encoding.cast<const BoundEncoder&>().features()),
         machine_(program) {
     const auto& encoder = encoding.cast<const BoundEncoder&>();
     const Program& code = machine_.program;
@@ -79,15 +80,20 @@ class BoundActor : public Stepwise {
     if (mapped_) mapped_->apply(step * envs_, envs_);
   }
 
+  void begin(const Encoder& encoder, uint64_t key) override {
+    require(encoder.features() == features_, "the actor has other observations");
+    if (actor_) actor_->begin(encoder, key);
+  }
+
   void act_alone(Index step) {
     if (step < 0 || step >= steps) throw py::index_error("no such step");
-    Interrupt never([] { return false; });
+    Interrupt never;
     run_sized(step_size, [&](int) { act(step, never); });
   }
 
  private:
   py::tuple kept_;
-  Index envs_;
+  Index envs_, features_;
   BoundMachine machine_;
   std::optional<Actor> actor_;
   std::optional<MappedActions> mapped_;

@@ -56,18 +56,34 @@ class CompiledStepper {
 
   // `actions` is where the actor writes what the environments get.
   void run(Stepwise& actor, py::handle actions) {
-    require(actor.steps == steps_, "the actor has another number of steps");
-    const std::span<const std::byte> table = view_actions(actions, steps_);
-    run_interruptibly([&](Interrupt& interrupt) {
-      for (Index t = 0; t < steps_; ++t) {
-        actor.act(t, interrupt);
-        advance(t, table.data() + t * (std::ssize(table) / steps_));
-        if (t % 4 == 3 && interrupt.requested()) interrupt.throw_if_requested();
-      }
-    });
+    const std::span<const std::byte> table = actions_of(actor, actions);
+    run_interruptibly([&](Interrupt& interrupt) { roll(actor, table, interrupt); });
+  }
+
+  // The same again and again, each time from the observations that the last rollout ended with.
+  Collecting continuing(Stepwise& actor, py::handle actions) {
+    return {[this, &actor, table = actions_of(actor, actions)](Interrupt& interrupt) {
+      const Index size = envs_.count * envs_.env.obs_size;
+      std::copy_n(first_.obs + (steps_ - 1) * size, size, first_.obs - size);
+      roll(actor, table, interrupt);
+    }};
   }
 
  private:
+  [[nodiscard]] std::span<const std::byte> actions_of(const Stepwise& actor,
+                                                      py::handle actions) const {
+    require(steps_ > 0 && actor.steps == steps_, "the actor has another number of steps");
+    return view_actions(actions, steps_);
+  }
+
+  void roll(Stepwise& actor, std::span<const std::byte> actions, Interrupt& interrupt) {
+    for (Index t = 0; t < steps_; ++t) {
+      actor.act(t, interrupt);
+      advance(t, actions.data() + t * (std::ssize(actions) / steps_));
+      if (t % 4 == 3 && interrupt.requested()) interrupt.throw_if_requested();
+    }
+  }
+
   [[nodiscard]] std::span<const std::byte> view_actions(py::handle actions, Index steps) const {
     const Array array(actions, "the actions");
     const Index rows = steps * envs_.count;
@@ -117,7 +133,10 @@ void bind_envs(py::module_& module) {
   py::class_<CompiledStepper>(module, "CompiledStepper")
       .def(py::init<O, O, O, O, O, O>())
       .def("step", &CompiledStepper::step)
-      .def("run", &CompiledStepper::run);
+      .def("run", &CompiledStepper::run)
+      .def("continuing", &CompiledStepper::continuing, py::keep_alive<0, 1>(),
+           py::keep_alive<0, 2>(), py::keep_alive<0, 3>());
+  const py::class_<Collecting> collecting(module, "Collecting");
 }
 
 }  // namespace fastrl

@@ -5,14 +5,11 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
-#include <cstring>
-#include <memory>
 #include <string>
 #include <tuple>
 
-#include "bindings/order.h"
 #include "bindings/released.h"
+#include "bindings/snapshot.h"
 #include "bindings/topics.h"
 #include "core/dispatch.h"
 #include "core/random.h"
@@ -112,11 +109,6 @@ Table::Kind kind_of(const Array& array) {
   return Table::kFlags;
 }
 
-struct Rows : Order {
-  std::vector<Table> inputs;
-  std::vector<std::vector<TablePart>> parts;  // of those inputs that have any
-};
-
 // `parts` are pairs of an array and its divisor.
 std::vector<TablePart> view_parts(const py::tuple& parts, Index rows, Index features) {
   std::vector<TablePart> views;
@@ -133,27 +125,6 @@ std::vector<TablePart> view_parts(const py::tuple& parts, Index rows, Index feat
   return views;
 }
 
-// An input in a tuple of its own has a row for each position of the order, and not for each sample.
-// One that is no array has its `parts`, which it keeps.
-Rows view_rows(const Program& program, const py::tuple& tables, Index samples, py::handle order) {
-  require(tables.size() == program.inputs.size() && samples > 0, "each input needs a table");
-  Rows rows{{order, samples}, {}, {}};
-  rows.inputs.reserve(tables.size());
-  for (size_t k = 0; k < tables.size(); ++k) {
-    const bool in_order = PyTuple_Check(tables[k].ptr());
-    const py::object table = in_order ? tables[k].cast<py::tuple>()[0] : tables[k];
-    const Index count = in_order ? rows.passes * rows.pass_size : samples;
-    if (program.inputs[k] > 0 && !py::isinstance<py::array>(table) && py::hasattr(table, "parts")) {
-      rows.parts.push_back(view_parts(table.attr("parts"), count, program.inputs[k]));
-      rows.inputs.push_back({rows.parts.back().data(), Table::kParts, in_order});
-      continue;
-    }
-    rows.inputs.push_back(view_input(table, count * program.inputs[k]));
-    rows.inputs.back().in_order = in_order;
-  }
-  return rows;
-}
-
 py::list compute_stage(BoundMachine& self, size_t stage, const py::tuple& inputs, Index samples,
                        py::handle order, const py::tuple& outputs, uint64_t key) {
   const Rows rows = view_rows(self.program, inputs, samples, order);
@@ -167,117 +138,6 @@ py::list compute_stage(BoundMachine& self, size_t stage, const py::tuple& inputs
   });
   return report_means(self.machine);
 }
-
-// What a descent does with one report's mean before each step: Steering in engine/routine.py.
-struct Steering {
-  using Fields = std::tuple<size_t, double, std::array<double, 5>, std::vector<size_t>>;
-
-  // Returns whether the descent stops, and otherwise adapts the rates.
-  bool stops(double mean, std::vector<double>& rates) const {
-    if (mean > limit) return true;
-    const auto [low, high, factor, least, most] = rule;
-    for (const size_t place : adapted) {
-      double& rate = rates.at(place);
-      if (mean > high) {
-        rate = std::max(rate / factor, least);
-      } else if (mean < low) {
-        rate = std::min(rate * factor, most);
-      }
-    }
-    return false;
-  }
-
-  size_t report;
-  double limit;
-  std::array<double, 5> rule;
-  std::vector<size_t> adapted;  // places in the rates
-};
-
-// Each pass of the order is cut into minibatches, of which a short last one may have a machine of
-// its own.
-py::tuple descend(BoundMachine& self, BoundMachine* for_short, const py::tuple& inputs,
-                  Index samples, py::handle order, Index batch_size, std::vector<double> rates,
-                  uint64_t key, const std::optional<Steering::Fields>& fields) {
-  std::optional<Steering> steering;
-  if (fields) {
-    const auto& [report, limit, rule, adapted] = *fields;
-    steering = Steering{report, limit, rule, adapted};
-  }
-  const std::array machines{&self, for_short ? for_short : &self};
-  const auto rows_for = [&](const Program& program) {
-    require(batch_size > 0 && std::ssize(rates) == program.rates && program.stages.size() == 1 &&
-                program.outputs.empty() && program.reports == self.program.reports,
-            "the program is not one of descent");
-    return view_rows(program, inputs, samples, order);
-  };
-  const Rows rows = rows_for(self.program);
-  const auto short_rows =
-      for_short ? std::make_unique<Rows>(rows_for(for_short->program)) : nullptr;
-  std::vector<Report>& reports = self.machine.reports;
-  const auto watched = [&] { return steering ? reports.at(steering->report).total : 0.0; };
-  Index steps = 0;
-  Index seen = 0;
-  const bool stopped = run_interruptibly([&](Interrupt& interrupt) {
-    while (seen < rows.passes * rows.pass_size) {
-      const Index size = std::min(batch_size, rows.pass_size - seen % rows.pass_size);
-      const bool apart = short_rows && size < batch_size;
-      Machine& machine = machines[apart]->machine;
-      const Stage& stage = machines[apart]->program.stages[0];
-      const Table* tables = (apart ? *short_rows : rows).inputs.data();
-      const double before = watched();
-      reports.swap(machine.reports);  // so that both machines add to one sum
-      machine.compute(stage, {tables, nullptr, rows.numbers, seen, size, subkey(key, steps)},
-                      interrupt);
-      reports.swap(machine.reports);
-      seen += size;
-      const double mean = (watched() - before) / static_cast<double>(size);
-      if (steering && steering->stops(mean, rates)) return true;
-      machine.apply(stage, rates.data());
-      if (++steps % 16 == 0 && interrupt.requested()) interrupt.throw_if_requested();
-    }
-    return false;
-  });
-  return py::make_tuple(report_means(self.machine), seen, steps, stopped, rates);
-}
-
-// A copy of some tensors, to undo a failed update. The first `weights` of them are float32.
-class Snapshot {
- public:
-  Snapshot(const py::tuple& tensors, size_t weights)
-      : tensors_(tensors),
-        weights_(std::min(weights, tensors.size())),
-        saved_(std::reduce(tensors_.bytes.begin(), tensors_.bytes.end())) {}
-
-  void save() {
-    view_ = tensors_.view();
-    each([](float* tensor, std::byte* saved, Index bytes) { std::memcpy(saved, tensor, bytes); });
-  }
-
-  void restore() const {
-    each([](float* tensor, std::byte* saved, Index bytes) { std::memcpy(tensor, saved, bytes); });
-  }
-
-  [[nodiscard]] bool finite() const {
-    double total = 0;
-    for (size_t k = 0; k < std::min(weights_, view_.pointers.size()); ++k) {
-      total += kernels().optimizers->squared_norm(view_.pointers[k], tensors_.bytes[k] / 4);
-    }
-    return std::isfinite(total);
-  }
-
- private:
-  void each(void (*use)(float*, std::byte*, Index)) const {
-    std::byte* saved = saved_.data();
-    for (size_t k = 0; k < view_.pointers.size(); saved += tensors_.bytes[k++]) {
-      if (tensors_.bytes[k] > 0) use(view_.pointers[k], saved, tensors_.bytes[k]);
-    }
-  }
-
-  Borrowed tensors_;
-  size_t weights_;
-  Scratch<std::byte> saved_;
-  Borrowed::View view_;
-};
 
 py::object draw_noise(uint64_t key, Index number, bool normal, Index count) {
   require(count >= 0, "sizes can't be negative");
@@ -299,6 +159,25 @@ Table view_input(py::handle table, Index size) {
   const Array array(table, "an input");
   require(array.size() == size, "an input has another size");
   return {array.bytes().data(), kind_of(array), false};
+}
+
+Rows view_rows(const Program& program, const py::tuple& tables, Index samples, py::handle order) {
+  require(tables.size() == program.inputs.size() && samples > 0, "each input needs a table");
+  Rows rows{{order, samples}, {}, {}};
+  rows.inputs.reserve(tables.size());
+  for (size_t k = 0; k < tables.size(); ++k) {
+    const bool in_order = PyTuple_Check(tables[k].ptr());
+    const py::object table = in_order ? tables[k].cast<py::tuple>()[0] : tables[k];
+    const Index count = in_order ? rows.passes * rows.pass_size : samples;
+    if (program.inputs[k] > 0 && !py::isinstance<py::array>(table) && py::hasattr(table, "parts")) {
+      rows.parts.push_back(view_parts(table.attr("parts"), count, program.inputs[k]));
+      rows.inputs.push_back({rows.parts.back().data(), Table::kParts, in_order});
+      continue;
+    }
+    rows.inputs.push_back(view_input(table, count * program.inputs[k]));
+    rows.inputs.back().in_order = in_order;
+  }
+  return rows;
 }
 
 std::vector<Table> view_outputs(const Program& program, const py::tuple& tables, Index rows) {
@@ -331,7 +210,6 @@ void bind_machine(py::module_& module) {
   py::class_<BoundMachine>(module, "Machine")
       .def(py::init<const py::object&>())
       .def("compute", compute_stage)
-      .def("descend", descend)
       .def_property_readonly("shared", [](const py::object& self) {
         const auto& bound = self.cast<const BoundMachine&>();
         return py::array_t<float>(bound.program.sizes.shared, bound.machine.shared(), self);

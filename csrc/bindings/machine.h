@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "bindings/borrowed.h"
+#include "bindings/order.h"
 #include "machine/machine.h"
 
 namespace fastrl {
@@ -23,6 +24,14 @@ struct BoundMachine {
   Machine machine;
 };
 
+struct Rows : Order {
+  std::vector<Table> inputs;
+  std::vector<std::vector<TablePart>> parts;  // of those inputs that have any
+};
+
+// An input in a tuple of its own has a row for each position of the order, and not for each sample.
+// One that is no array has its `parts`, which it keeps.
+Rows view_rows(const Program& program, const py::tuple& tables, Index samples, py::handle order);
 Table view_input(py::handle table, Index size);
 std::vector<Table> view_outputs(const Program& program, const py::tuple& tables, Index rows);
 

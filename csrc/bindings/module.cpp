@@ -32,6 +32,8 @@ PYBIND11_MODULE(_core, module) {
   bind_encoder(module);
   bind_acting(module);
   bind_machine(module);
+  bind_descent(module);
+  bind_stretch(module);
   bind_learner(module);
   bind_envs(module);
   bind_python_envs(module);

@@ -51,7 +51,7 @@ class ListStepper {
   void run(Stepwise& actor, const py::array& actions) {
     require(actor.steps == steps_ && actor.step_size > 0, "the actor doesn't fit");
     const ActionRows rows(actions, steps_ * count_, action_form_, action_examples_);
-    Interrupt never([] { return false; });
+    Interrupt never;
     for (reached = 0; reached < steps_; ++reached) {
       run_sized(actor.step_size, [&](int) { actor.act(reached, never); });
       advance(rows, reached * count_);

@@ -5,14 +5,11 @@
 
 #include <algorithm>
 #include <cmath>
-#include <functional>
-#include <numeric>
 
 #include "bindings/array.h"
 #include "bindings/order.h"
 #include "bindings/released.h"
 #include "bindings/topics.h"
-#include "core/random.h"
 
 namespace fastrl {
 namespace {
@@ -52,41 +49,20 @@ std::tuple<double, double, double> moments(py::handle numbers, py::handle valid,
   return {count, mean, variance};
 }
 
-// Each row is a permutation, by the inside-out form of Fisher and Yates's shuffle.
 py::array_t<int64_t> permutations(uint64_t key, Index count, Index size) {
   require(count >= 0 && size >= 0, "sizes can't be negative");
   py::array_t<int64_t> result({count, size});
-  Random random{key};
-  for (int64_t* row = result.mutable_data(); count > 0; --count, row += size) {
-    for (Index k = 0; k < size; ++k) {
-      row[k] = k;
-      std::swap(row[k], row[random.below(k + 1)]);
-    }
-  }
+  shuffle(key, count, size, result.mutable_data());
   return result;
 }
 
-// In float64, so that equal numbers give exactly 0. The deviation has Bessel's correction.
 py::array_t<float> standardized_batches(py::handle numbers, py::handle order, Index batch_size) {
   const Array table(numbers, "the table");
-  const auto* values = table.read<float>(table.size());
   const Order rows(order, table.size());
   require(batch_size > 0, "a batch needs a row");
   py::array_t<float> result(rows.passes * rows.pass_size);
-  for (Index first = 0, size = 0; first < result.size(); first += size) {
-    size = std::min(batch_size, rows.pass_size - first % rows.pass_size);
-    const std::span batch(result.mutable_data() + first, size);
-    for (Index k = 0; k < size; ++k)
-      batch[k] = values[rows.numbers ? rows.numbers[first + k] : k + first];
-    const double mean =
-        std::reduce(batch.begin(), batch.end(), 0.0, [](double x, double y) { return x + y; }) /
-        static_cast<double>(size);
-    const double squares = std::transform_reduce(batch.begin(), batch.end(), 0.0, std::plus<>(),
-                                                 [=](double x) { return (x - mean) * (x - mean); });
-    const double scale =
-        1 / (std::sqrt(squares / static_cast<double>(std::max<Index>(size - 1, 1))) + 1e-8);
-    for (float& x : batch) x = static_cast<float>((x - mean) * scale);
-  }
+  standardize_batches(table.read<float>(table.size()), rows.numbers, rows.pass_size, batch_size,
+                      {result.mutable_data(), static_cast<size_t>(result.size())});
   return result;
 }
 
@@ -102,16 +78,12 @@ Index find_outside(py::handle numbers, Index columns, py::handle low, py::handle
   return found;
 }
 
-// One call for several tables, since a short rollout's time goes to the overhead of each. `size`
-// must be beyond any 16-bit integer, so that images needn't be read.
-bool all_within(double size, const py::args& tables) {
-  const auto small = [size](auto value) { return std::abs(static_cast<double>(value)) <= size; };
+// One call for several tables, since a short rollout's time goes to the overhead of each.
+bool tables_within(double size, const py::args& tables) {
   bool within = true;
   for (const py::handle each : tables) {
     const Array array(each, "a table");
-    within &= array.numbers(array.size()).visit([&](const auto* x) {
-      return sizeof *x <= 2 || std::ranges::all_of(std::span(x, array.size()), small);
-    });
+    within &= all_within(array.numbers(array.size()), array.size(), size);
   }
   return within;
 }
@@ -141,7 +113,7 @@ void bind_statistics(py::module_& module) {
   module.def("permutations", permutations);
   module.def("standardized_batches", standardized_batches);
   module.def("first_outside", find_outside);
-  module.def("all_within", all_within);
+  module.def("all_within", tables_within);
   module.def("follow_episodes", follow);
 }
 

@@ -1,7 +1,11 @@
 #pragma once
 
+#include <functional>
+#include <stdexcept>
+
 #include "core/index.h"
 #include "core/interrupt.h"
+#include "machine/encoder.h"
 
 namespace fastrl {
 
@@ -14,9 +18,19 @@ struct Stepwise {
 
   virtual void act(Index step, Interrupt& interrupt) = 0;
 
+  // Begins another rollout on the same tables. Only a policy whose weights stand still can.
+  virtual void begin(const Encoder& /*encoder*/, uint64_t /*key*/) {
+    throw std::invalid_argument("this actor can't begin again");
+  }
+
   Index steps = 0;
   // About how many numbers a step touches; 0 if Python may not run between its steps.
   Index step_size = 0;
+};
+
+// Fills the tables of a whole rollout, with no GIL.
+struct Collecting {
+  std::function<void(Interrupt&)> run;
 };
 
 }  // namespace fastrl

@@ -13,6 +13,8 @@ void bind_statistics(pybind11::module_& module);
 void bind_encoder(pybind11::module_& module);
 void bind_acting(pybind11::module_& module);
 void bind_machine(pybind11::module_& module);
+void bind_descent(pybind11::module_& module);
+void bind_stretch(pybind11::module_& module);
 void bind_learner(pybind11::module_& module);
 void bind_envs(pybind11::module_& module);
 void bind_python_envs(pybind11::module_& module);

@@ -128,8 +128,7 @@ void Replay::add(Index env, const Steps& steps, Index row) {
 void Replay::draw(std::span<int64_t> ids, double beta, float* weights) {
   require(ring.size() > 0, "can't sample from an empty buffer");
   if (!priorities) {
-    for (int64_t& id : ids) id = ring.oldest() + random.below(ring.size());
-    std::fill_n(weights, ids.size(), 1.F);
+    draw_early(ids, 0, weights);
     return;
   }
   const SumTree& tree = priorities->tree;
@@ -145,6 +144,20 @@ void Replay::draw(std::span<int64_t> ids, double beta, float* weights) {
     const auto ratio = static_cast<float>(tree.least() / tree.weight(leaves[i]));
     weights[i] = std::pow(ratio, static_cast<float>(beta));
   }
+}
+
+bool Replay::draw_early(std::span<int64_t> ids, Index coming, float* weights) {
+  if (priorities) return false;  // each new row changes the chances of all
+  const int64_t added = ring.added() + coming;
+  const Index size = std::min<Index>(added, ring.capacity);
+  for (int64_t& id : ids) id = added - size + random.below(size);
+  std::fill_n(weights, ids.size(), 1.F);
+  const auto settled = [&](int64_t id) {
+    if (id >= ring.added()) return false;
+    const Index envs = std::ssize(open_rows);
+    return (ring.added() - id) / envs > n_step_ + 1;  // its n steps reach no open row
+  };
+  return std::ranges::all_of(ids, settled);
 }
 
 void Replay::read(std::span<const int64_t> ids, const TransitionTables& to, float* reward,

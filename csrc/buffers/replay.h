@@ -66,6 +66,9 @@ class Replay {
 
   // Draws ids, and their importance weights.
   void draw(std::span<int64_t> ids, double beta, float* weights);
+  // Draws the ids that `draw` will give once `coming` more rows are added. It is false unless their
+  // transitions are already what they will be then.
+  bool draw_early(std::span<int64_t> ids, Index coming, float* weights);
   // The n-step transitions that begin at these rows.
   void read(std::span<const int64_t> ids, const TransitionTables& to, float* reward,
             float* discount) const;

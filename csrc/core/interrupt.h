@@ -12,6 +12,9 @@ struct Interrupted : std::exception {};
 // Lets a long computation notice Ctrl-C.
 class Interrupt {
  public:
+  // One that is never requested.
+  Interrupt() : Interrupt([] { return false; }) {}
+
   // `poll` returns true to stop. It runs only on the constructing thread, and seldom.
   explicit Interrupt(bool (*poll)()) : poll_(poll) {}
 

@@ -15,7 +15,7 @@ template <class T>
 class Scratch {
  public:
   Scratch() = default;
-  explicit Scratch(Index size) {
+  explicit Scratch(Index size) : size_(size) {
     if (size < 0 || size > std::numeric_limits<Index>::max() / 2 / Index{sizeof(T)}) {
       throw std::bad_alloc();
     }
@@ -29,6 +29,7 @@ class Scratch {
   }
 
   [[nodiscard]] T* data() const { return data_; }
+  [[nodiscard]] Index size() const { return size_; }
   T& operator[](Index i) const { return data_[i]; }
 
  private:
@@ -45,6 +46,7 @@ class Scratch {
 
   std::unique_ptr<std::byte[]> memory_;
   T* data_ = nullptr;
+  Index size_ = 0;
 };
 
 }  // namespace fastrl

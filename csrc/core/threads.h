@@ -5,11 +5,16 @@
 
 namespace fastrl {
 
+constexpr double kUsualPace = 35e9;  // a core's multiply-adds a second
+
 // Multiply-adds that take about 40 microseconds; on less, threads save too little.
 constexpr Index kWorthThreads = 1'500'000;
 
 // False without OpenMP, and in a forked child, where a parallel region would hang.
 bool threads_available();
+
+// From now on, the calling thread shares out none of its work.
+void work_alone();
 
 void run_parallel(Index tasks, int threads, void (*run)(const void*, Index, int), const void* body);
 

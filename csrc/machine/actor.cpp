@@ -31,6 +31,12 @@ Actor::Actor(const Program& program, Machine& machine, Encoder encoder, ActingTa
   if (tables_.steps >= kWorthFreezing) machine.freeze(tables_.envs);
 }
 
+void Actor::begin(const Encoder& encoder, uint64_t key) {
+  encoder_ = encoder;
+  tables_.key = key;
+  if (tables_.steps >= kWorthFreezing) machine_.freeze(tables_.envs);
+}
+
 void Actor::act(Index step, Interrupt& interrupt) {
   const Index envs = tables_.envs;
   const Index first = step * envs;

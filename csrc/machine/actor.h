@@ -21,6 +21,9 @@ class Actor {
  public:
   Actor(const Program& program, Machine& machine, Encoder encoder, ActingTables tables);
 
+  // Begins another rollout on the same tables, with the weights as they are now.
+  void begin(const Encoder& encoder, uint64_t key);
+
   // Throws if the policy's output is not finite.
   void act(Index step, Interrupt& interrupt);
 

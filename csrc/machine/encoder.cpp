@@ -16,11 +16,18 @@ Index Leaf::features() const {
 Encoder::Encoder(std::span<const Leaf> leaves, std::span<const double> mean,
                  std::span<const double> variance, double clip)
     : leaves_(leaves),
-      mean_(mean.begin(), mean.end()),
-      inverse_deviation_(variance.begin(), variance.end()),
+      mean_(mean.size()),
+      inverse_deviation_(mean.size()),
       clip_(clip) {
-  for (double& v : inverse_deviation_) v = 1 / std::sqrt(v + kVarianceEpsilon);
+  renew(mean.data(), variance.data());
   for (const Leaf& leaf : leaves) features_ += leaf.features();
+}
+
+void Encoder::renew(const double* mean, const double* variance) {
+  for (size_t k = 0; k < mean_.size(); ++k) {
+    mean_[k] = mean[k];
+    inverse_deviation_[k] = 1 / std::sqrt(variance[k] + kVarianceEpsilon);
+  }
 }
 
 template <class T>

@@ -30,6 +30,9 @@ class Encoder {
 
   [[nodiscard]] Index features() const { return features_; }
 
+  // Takes on other statistics, of the same size.
+  void renew(const double* mean, const double* variance);
+
   // Writes rows index[0..rows) of the arrays `raw`, one for each leaf, as rows 0..rows of a table.
   // Throws for a value that is not finite or not one of the choices.
   void encode(std::span<const Numbers> raw, const int64_t* index, Index rows, float* table) const;

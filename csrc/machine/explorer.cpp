@@ -4,6 +4,7 @@
 #include <cmath>
 #include <sstream>
 
+#include "core/governor.h"
 #include "machine/not_finite.h"
 
 namespace fastrl {
@@ -19,7 +20,8 @@ Explorer::Explorer(Exploration tables, const Sampling& sampling, const Program& 
       features_(encoder, tables_.envs),
       final_(encoder, 1),
       action_(tables_.envs * std::ssize(sampling.action_center)),
-      update_(tables_.first_update) {
+      update_(tables_.first_update),
+      update_seconds_(learner.usual_seconds()) {
   if (!acting.reads({encoder.features(), tables_.choices}) || acting.stages.empty() ||
       acting.outputs != std::vector<Index>{std::ssize(sampling.action_center)}) {
     throw std::invalid_argument("the program is not one of acting");
@@ -29,6 +31,7 @@ Explorer::Explorer(Exploration tables, const Sampling& sampling, const Program& 
 }
 
 void Explorer::advance(Index step, Interrupt& interrupt) {
+  if (left_at_ > 0) step_seconds_ += (seconds() - left_at_ - step_seconds_) / 4;
   obs_ = features_.encode(tables_.obs, step * tables_.envs);  // which checks them
   if (step > 0) {
     store(step - 1);
@@ -36,7 +39,19 @@ void Explorer::advance(Index step, Interrupt& interrupt) {
       learner_.update(update_++, tables_.rates, interrupt);
     }
   }
-  if (step < tables_.steps) act(step, interrupt);
+  if (step == tables_.steps) return;
+  act(step, interrupt);
+  if (tables_.due[step] > 0 && overlap_pays()) learner_.begin_early(update_, tables_.envs);
+  left_at_ = seconds();
+}
+
+// Overlap hides up to a step, but leaves the update to one thread. Sharing it out among all gains
+// about half of the most that it could.
+bool Explorer::overlap_pays() const {
+  constexpr double kLeastSeconds = 10e-6;
+  const double threads = machine_.threads();
+  const double shared_out = update_seconds_ * (1 - 1 / threads) / 2;
+  return threads > 1 && step_seconds_ > std::max(shared_out, kLeastSeconds);
 }
 
 void Explorer::require_within_limits(int64_t row, bool ended) const {

@@ -33,13 +33,15 @@ class Explorer {
   Explorer(Exploration tables, const Sampling& sampling, const Program& acting, Machine& machine,
            const Encoder& encoder, Learner& learner, Replay& replay);
 
-  // Learns from the step before, and then acts, unless `step` is past the last.
+  // Learns from the step before, and then acts, unless `step` is past the last. Slow environments
+  // then take their step while another thread begins the next update.
   void advance(Index step, Interrupt& interrupt);
 
  private:
   void require_within_limits(int64_t row, bool ended) const;
   void store(Index step);
   void act(Index step, Interrupt& interrupt);
+  [[nodiscard]] bool overlap_pays() const;
 
   Exploration tables_;
   const Sampling& sampling_;
@@ -51,6 +53,8 @@ class Explorer {
   Table obs_{};  // of the step under way
   Scratch<float> action_;
   int64_t update_;
+  double update_seconds_;
+  double left_at_ = 0, step_seconds_ = 0;  // when `advance` last returned, and how long it stays away
 };
 
 }  // namespace fastrl

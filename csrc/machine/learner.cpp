@@ -3,8 +3,11 @@
 #include <algorithm>
 #include <cstring>
 #include <stdexcept>
+#include <utility>
 
 #include "core/denormals.h"
+#include "core/threads.h"
+#include "machine/cost.h"
 
 namespace fastrl {
 
@@ -56,7 +59,7 @@ Learner::Learner(const Sampling& sampling, const Program& program, Machine& mach
   inputs_[7] = {columns_.next_obs.back().table, Table::kFlags, false};
 }
 
-void Learner::draw(Replay& from, uint64_t key, Index first, Index rows) {
+bool Learner::draw(Replay& from, uint64_t key, Index first, Index rows, Index coming) {
   const std::span ids = std::span(ids_).subspan(first, rows);
   TransitionTables shifted;
   if (first > 0) {
@@ -66,7 +69,11 @@ void Learner::draw(Replay& from, uint64_t key, Index first, Index rows) {
   }
   const TransitionTables& to = first > 0 ? shifted : columns_;
   from.random.state = sampler_state(key);
-  from.draw(ids, sampling_.priority_beta, weight_.data() + first);
+  if (coming == 0) {
+    from.draw(ids, sampling_.priority_beta, weight_.data() + first);
+  } else if (!from.draw_early(ids, coming, weight_.data() + first)) {
+    return false;
+  }
   from.read(ids, to, reward_.data() + first, discount_.data() + first);
   from.relabel(ids, to, reward_.data() + first, discount_.data() + first);
   const Column& action = to.obs_and_action.back();
@@ -76,6 +83,7 @@ void Learner::draw(Replay& from, uint64_t key, Index first, Index rows) {
     const std::byte* row = from.ring.row(next >= 0 ? next : ids_[i]) + sizeof(Header);
     std::memcpy(next_action_bytes_ + i * action.bytes, row + action.offset, action.bytes);
   }
+  return true;
 }
 
 void Learner::scale_actions(const Numbers& raw, float* to) const {
@@ -90,27 +98,75 @@ void Learner::scale_actions(const Numbers& raw, float* to) const {
   });
 }
 
-void Learner::sample(int64_t number) {
+bool Learner::sample(int64_t number, Index coming) {
   const Index own = sampling_.batch_size - sampling_.kept_rows;
-  draw(replay_, subkey(sampling_.seed, number), 0, own);
+  if (!draw(replay_, subkey(sampling_.seed, number), 0, own, coming)) return false;
   if (sampling_.kept_rows > 0) {
-    draw(*sampling_.kept, subkey(sampling_.seed ^ 1U, number), own, sampling_.kept_rows);
+    draw(*sampling_.kept, subkey(sampling_.seed ^ 1U, number), own, sampling_.kept_rows, 0);
   }
   inputs_[0] = obs_.encode(raw_obs_and_action_, 0);
   inputs_[3] = next_obs_.encode(raw_next_obs_, 0);
   scale_actions(raw_obs_and_action_.back(), action_.data());
   if (next_action_bytes_) scale_actions(raw_next_action_, next_action_.data());
+  return true;
+}
+
+Batch Learner::minibatch(int64_t number) const {
+  const uint64_t key = subkey(sampling_.seed, number);
+  return {inputs_.data(), &output_, nullptr, 0, sampling_.batch_size, key};
+}
+
+double Learner::usual_seconds() const {
+  double cost = 0;
+  for (const Stage& stage : program_.stages) {
+    cost += static_cast<double>(cost_a_row(stage)) / static_cast<double>(stage.every);
+  }
+  return cost * static_cast<double>(sampling_.batch_size) / kUsualPace;
+}
+
+void Learner::begin_early(int64_t number, Index coming) {
+  const FlushDenormals flush;
+  if (early_ || program_.stages.empty() || (number + 1) % program_.stages[0].every != 0 ||
+      !Background::available() || !sample(number, coming)) {
+    return;
+  }
+  Early early{number, replay_.ring.added() + coming, machine_.reports};
+  background_.start([this, number] {
+    Interrupt never;
+    machine_.compute(program_.stages[0], minibatch(number), never);
+  });
+  early_ = std::move(early);
+}
+
+// An early start that has failed, or has expected other rows, leaves no trace.
+bool Learner::was_begun(int64_t number) {
+  if (!early_) return false;
+  const bool failed = background_.wait() != nullptr;
+  const bool fits = !failed && early_->number == number && early_->added == replay_.ring.added();
+  if (!fits) machine_.reports = early_->reports;
+  early_.reset();
+  return fits;
+}
+
+void Learner::run_stages(int64_t number, bool begun, const double* rates, Interrupt& interrupt) {
+  for (const Stage& stage : program_.stages) {
+    if ((number + 1) % stage.every != 0) continue;
+    if (!std::exchange(begun, false)) machine_.compute(stage, minibatch(number), interrupt);
+    machine_.apply(stage, rates);
+  }
 }
 
 void Learner::update(int64_t number, const double* rates, Interrupt& interrupt) {
   const FlushDenormals flush;
-  const uint64_t key = subkey(sampling_.seed, number);
-  sample(number);
-  const Batch batch{inputs_.data(), &output_, nullptr, 0, sampling_.batch_size, key};
-  for (const Stage& stage : program_.stages) {
-    if ((number + 1) % stage.every != 0) continue;
-    machine_.compute(stage, batch, interrupt);
-    machine_.apply(stage, rates);
+  if (was_begun(number)) {  // the rest runs there too, where the cache has the weights
+    background_.start([&] {
+      Interrupt never;
+      run_stages(number, true, rates, never);
+    });
+    if (const std::exception_ptr failure = background_.wait()) std::rethrow_exception(failure);
+  } else {
+    sample(number, 0);
+    run_stages(number, false, rates, interrupt);
   }
   if (interrupt.requested()) interrupt.throw_if_requested();
   if (replay_.priorities) {

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "buffers/replay.h"
+#include "core/background.h"
 #include "machine/encoder.h"
 #include "machine/machine.h"
 
@@ -37,9 +39,27 @@ class Learner {
   // All of its randomness follows from the seed and `number`.
   void update(int64_t number, const double* rates, Interrupt& interrupt);
 
+  // Computes the first stage of an update on another thread, while the caller gets `coming` more
+  // rows for the buffer. That changes no tensor, and `update` then gives the same bits. It does
+  // nothing if the minibatch would depend on those rows.
+  void begin_early(int64_t number, Index coming);
+
+  // About how long an update takes on one thread.
+  [[nodiscard]] double usual_seconds() const;
+
  private:
-  void sample(int64_t number);
-  void draw(Replay& from, uint64_t key, Index first, Index rows);
+  // An update that was begun early.
+  struct Early {
+    int64_t number, added;        // the second is the buffer's count of rows that it expects
+    std::vector<Report> reports;  // from before it
+  };
+
+  // Both are false if the rows can't be known before `coming` more are added.
+  bool sample(int64_t number, Index coming);
+  bool draw(Replay& from, uint64_t key, Index first, Index rows, Index coming);
+  [[nodiscard]] Batch minibatch(int64_t number) const;
+  bool was_begun(int64_t number);
+  void run_stages(int64_t number, bool begun, const double* rates, Interrupt& interrupt);
   void scale_actions(const Numbers& raw, float* to) const;
 
   const Sampling& sampling_;
@@ -58,6 +78,8 @@ class Learner {
   std::vector<uint8_t> has_next_action_;
   std::array<Table, 10> inputs_{};
   Table output_;
+  std::optional<Early> early_;
+  Background background_;  // last, so that its job ends before anything that it uses
 };
 
 // The state of the sampler that draws the minibatch of the update whose noise has this key.

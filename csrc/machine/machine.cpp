@@ -10,22 +10,13 @@
 #include "core/denormals.h"
 #include "core/dispatch.h"
 #include "core/threads.h"
+#include "machine/cost.h"
 
 namespace fastrl {
 namespace {
 
 constexpr Index kMostShards = 8;
 constexpr Index kSlack = whole_lines(1);  // a loop may read a whole vector at the end of any memory
-
-// In multiply-adds, or what takes as long.
-Index cost_a_row(const Code& code) {
-  Index cost = 0;
-  for (const Instruction& i : code) {
-    const Index times = convolves(i) ? static_cast<Index>(i.a) : i.opcode != Opcode::kLoop;
-    cost += times * i.features * (i.depth + 2);
-  }
-  return cost;
-}
 
 Index blocks_of(Index rows) { return (rows + kBlockRows - 1) / kBlockRows; }
 
@@ -116,15 +107,18 @@ void Machine::freeze(Index rows) {
   frozen_ = &first.shared;
   if (rows > kernels().dense->narrow_rows) return;
   narrow_.resize(program_.linears);
+  packed_.resize(program_.linears);
   const auto at = [&](const Operand& x) {
     return x.memory == kAbsent ? nullptr : shared_frame.memory[x.memory] + x.at;
   };
   for (const Code& strand : first.strands) {
     for (const Instruction& i : strand) {
       if (i.opcode != Opcode::kLinear) continue;
-      float* packed = packed_.emplace_back((i.depth + 1) * whole_lines(i.features)).data();
-      kernels().dense->pack({at(i.y), at(i.z), i.depth, i.features, i.activation}, packed);
-      narrow_[i.which] = packed;
+      Scratch<float>& packed = packed_[i.which];
+      const Index size = (i.depth + 1) * whole_lines(i.features);
+      if (packed.size() != size) packed = Scratch<float>(size);
+      kernels().dense->pack({at(i.y), at(i.z), i.depth, i.features, i.activation}, packed.data());
+      narrow_[i.which] = packed.data();
     }
   }
 }

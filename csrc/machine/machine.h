@@ -42,9 +42,10 @@ class Machine {
   void apply(const Stage& stage, const double* rates);
 
   // For many batches of this size on weights that stay as they are. The first stage's first shared
-  // code runs now and never again, and where the batches are tiny, the weights are transposed.
+  // code runs only when this is called, and where the batches are tiny, the weights are transposed.
   void freeze(Index rows);
 
+  [[nodiscard]] int threads() const { return threads_; }
   [[nodiscard]] float* shared() const { return shared_.data(); }
 
   std::vector<Report> reports;

@@ -1,6 +1,11 @@
 #include "machine/statistics.h"
 
 #include <algorithm>
+#include <cmath>
+#include <functional>
+#include <numeric>
+
+#include "core/random.h"
 
 namespace fastrl {
 namespace {
@@ -62,6 +67,42 @@ Index first_outside(const NumberTable& table, std::span<const double> low,
     return true;
   });
   return found;
+}
+
+bool all_within(const Numbers& numbers, Index count, double size) {
+  const auto small = [size](auto value) { return std::abs(static_cast<double>(value)) <= size; };
+  return numbers.visit([&](const auto* x) {
+    return sizeof *x <= 2 || std::ranges::all_of(std::span(x, count), small);
+  });
+}
+
+// By the inside-out form of Fisher and Yates's shuffle.
+void shuffle(uint64_t key, Index count, Index size, int64_t* rows) {
+  Random random{key};
+  for (int64_t* row = rows; count > 0; --count, row += size) {
+    for (Index k = 0; k < size; ++k) {
+      row[k] = k;
+      std::swap(row[k], row[random.below(k + 1)]);
+    }
+  }
+}
+
+// In float64, so that equal numbers give exactly 0.
+void standardize_batches(const float* numbers, const int64_t* order, Index pass_size,
+                         Index batch_size, std::span<float> out) {
+  for (Index first = 0, size = 0; first < std::ssize(out); first += size) {
+    size = std::min(batch_size, pass_size - first % pass_size);
+    const std::span batch = out.subspan(first, size);
+    for (Index k = 0; k < size; ++k) batch[k] = numbers[order ? order[first + k] : first + k];
+    const double mean =
+        std::reduce(batch.begin(), batch.end(), 0.0, [](double x, double y) { return x + y; }) /
+        static_cast<double>(size);
+    const double squares = std::transform_reduce(batch.begin(), batch.end(), 0.0, std::plus<>(),
+                                                 [=](double x) { return (x - mean) * (x - mean); });
+    const double scale =
+        1 / (std::sqrt(squares / static_cast<double>(std::max<Index>(size - 1, 1))) + 1e-8);
+    for (float& x : batch) x = static_cast<float>((x - mean) * scale);
+  }
 }
 
 Episodes follow_episodes(const Outcomes& outcomes, double gamma, double* progress,

@@ -25,6 +25,18 @@ double absorb(const NumberTable& table, double count, double* mean, double* vari
 Index first_outside(const NumberTable& table, std::span<const double> low,
                     std::span<const double> high);
 
+// Whether no number is NaN or larger than `size`. That must be beyond any 16-bit integer, so that
+// images needn't be read.
+bool all_within(const Numbers& numbers, Index count, double size);
+
+// Fills each of `count` rows with a permutation.
+void shuffle(uint64_t key, Index count, Index size, int64_t* rows);
+
+// Writes the number at each position of an order, standardised within its minibatch. A null order
+// is the numbers' own. The deviation has Bessel's correction.
+void standardize_batches(const float* numbers, const int64_t* order, Index pass_size,
+                         Index batch_size, std::span<float> out);
+
 // [steps, envs] tables.
 struct Outcomes {
   Index steps, envs;

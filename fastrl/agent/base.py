@@ -516,6 +516,13 @@ class Agent(ABC, Generic[ConfigT, StatsT]):
             stats.reported.update((k.removeprefix(PREFIX), x) for k, x in self._reports().items())
         return stats
 
+    def _iterate_unseen(self, last_step: int) -> dict[str, Any] | None:
+        """May run some iterations faster, with no stats. It must follow an ordinary one.
+
+        They end before `last_step`. It returns the steps and the episodes, for a progress bar.
+        """
+        return None
+
     def _reports(self) -> dict[str, float]:
         """The means of what has been reported outside a loss since the last call."""
         means = {name: x.mean().item() for name, x in self._reported.items()}

@@ -1,8 +1,10 @@
 """The loop that on-policy algorithms share: collect a rollout, update on it."""
 
+import math
+import time
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, nullcontext, suppress
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -20,18 +22,21 @@ from fastrl.agent.iteration import Iteration
 from fastrl.agent.on_policy_losses import OnPolicyLosses
 from fastrl.agent.own_modules import warn_of_untrained
 from fastrl.agent.pool import Pool
+from fastrl.agent.rehearsal import NeedsPythonError, rehearsed
 from fastrl.agent.reward_scale import RewardScale
 from fastrl.agent.routines import SAMPLES, Samples
 from fastrl.agent.screening import screen_on_device, screen_rollout
 from fastrl.agent.sequences import RecurrentIteration, remembering
 from fastrl.agent.shared_iteration import SharedIteration
+from fastrl.agent.stretch import Stretch
 from fastrl.collect.checked_rollout import CheckedRollout, checked, with_memory, with_observed_mask
-from fastrl.collect.collector import Collected
+from fastrl.collect.collector import Collected, Collector
 from fastrl.collect.device_collector import DeviceCollector, on_host
 from fastrl.collect.episodes import Episodes, follow
 from fastrl.collect.rollout import Rollout
 from fastrl.collect.steppers import Reading
 from fastrl.config.on_policy import JointLossConfig, OnPolicyConfig
+from fastrl.engine.native_engine import NativeEngine
 from fastrl.engine.reporting import REPORTS
 from fastrl.engine.routine import Routine
 from fastrl.engine.torch_engine import Engine
@@ -43,6 +48,7 @@ from fastrl.training.stats import OnPolicyStats
 StatsT = TypeVar("StatsT", bound=OnPolicyStats)
 
 _UNSCALED = RewardScale()
+_STRETCH_SECONDS = 0.1  # and then an ordinary iteration, whose stats the progress bar shows
 
 
 class OnPolicyAgent(OnPolicyLosses[ConfigT, StatsT]):
@@ -380,6 +386,58 @@ class OnPolicyAgent(OnPolicyLosses[ConfigT, StatsT]):
         rollout, episodes, _ = self._collect()
         stats: StatsT | None = self._update(rollout, episodes, True, True)
         return stats
+
+    def _iterate_unseen(self, last_step: int) -> dict[str, Any] | None:
+        size, began = self._config.rollout_steps * self._config.n_envs, time.perf_counter()
+        if last_step - self._steps <= 2 * size or not (stretch := self._stretch()):
+            return None
+        collector, returns, first = self._source.collector, list[float](), self._iteration
+        steady = not (self._optimizers.vary or self._config.schedules) and stretch.needs_no_python
+        holds = partial(self._holds, stretch, self._engines.for_training(), self._options.count)
+        while (left := (last_step - 1 - self._steps) // size) > 0:
+            self._optimizers.follow_schedules(self._steps)
+            if (took := time.perf_counter() - began) > _STRETCH_SECONDS or not holds():
+                break
+            try:
+                if steady and self._iteration > first:  # which has changed nothing that is read
+                    pace = (self._iteration - first) / took
+                    declined = stretch.run(min(left, math.ceil(pace * _STRETCH_SECONDS)))
+                    ended, lengths = stretch.take_episodes()
+                else:
+                    declined = collected = stretch.collect()
+                    self._engines.after_rollout(self._routines.acting)
+                    self._optimizers.follow_rates(self._steps)
+                    if holds() and stretch.update(collected):
+                        declined = None
+                    ended, lengths = collected.episodes[:2]
+            finally:
+                self._reward_scale, iteration = stretch.learned()
+                self._steps += (iteration - self._iteration) * size
+                self._iteration, self._progress = iteration, collector.progress
+            returns += ended
+            self._source.longest_episode = max([self._source.longest_episode, *lengths])
+            if declined:
+                self._update(declined.rollout, declined.episodes, True, True)
+                break
+        mean = sum(returns) / len(returns) if returns else math.nan
+        return {"steps": self._steps, "episodes": len(returns), "episode_return": mean}
+
+    def _stretch(self) -> Stretch | None:
+        """Binds the next iterations to the core, if none of them needs the agent's Python."""
+        collector, engine = self._source.collector, self._engines.for_training()
+        own_loop = self._overrides("collect") or self._overrides("update")
+        if own_loop or not (isinstance(engine, NativeEngine) and isinstance(collector, Collector)):
+            return None
+        size, learned = self._config.rollout_steps * self._config.n_envs, self._reward_scale
+        with suppress(NeedsPythonError):
+            descents = rehearsed(self.improve, self.conclude, size)
+            counts = learned, self._seed, self._iteration
+            return Stretch(engine, self._routines, collector, self._streams, descents, counts)
+        return None
+
+    def _holds(self, stretch: Stretch, engine: Engine, changes: int) -> bool:
+        same = self._engines.for_training() is engine and self._options.count == changes
+        return same and stretch.holds() and not self._source.collector.fresh
 
     def _iterate_publicly(self) -> StatsT | None:
         """One iteration through `collect` and `update`, for a subclass that overrides either."""

@@ -63,7 +63,7 @@ class ActionLog:
         end = np.zeros((buffer.steps, buffer.envs), np.int64)
         for row in buffer.final_rows:
             end.flat[row] = checksum([table[row] for table in buffer.next_obs])
-        self._append(Steps(action, buffer.reward.reshape(end.shape).copy(), end))
+        self._append(Steps(action.copy(), buffer.reward.reshape(end.shape).copy(), end))
         if self.steps % _SHORTEST_REPLAY < buffer.steps:  # not after each of many short rollouts
             self._drop_old_rollouts()
 

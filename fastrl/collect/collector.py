@@ -6,12 +6,13 @@ from weakref import WeakSet
 
 import numpy as np
 
+from fastrl._extension import core
 from fastrl._interpreter import keep_attributes_fast
 from fastrl.collect.checked_rollout import CheckedRollout, Table
 from fastrl.collect.episodes import Episodes, follow
 from fastrl.collect.meddling import MeddlingWatch
 from fastrl.collect.rollout_buffer import RolloutBuffer
-from fastrl.collect.steppers import Acting, Given, Reading, stepper_for
+from fastrl.collect.steppers import Acting, CompiledStepper, Given, Reading, stepper_for
 from fastrl.envs.env_state import NotRestorableError
 from fastrl.envs.games import Games
 from fastrl.envs.layers import layers
@@ -57,6 +58,16 @@ class Collector:
     def fresh(self) -> bool:
         """Whether the next rollout begins new episodes."""
         return self._last is None
+
+    @property
+    def buffer(self) -> RolloutBuffer | None:
+        """The buffer that the next rollout overwrites, unless that begins new episodes."""
+        return self._last
+
+    @property
+    def compiled(self) -> bool:
+        """Whether its environments step with no Python."""
+        return isinstance(self._stepper, CompiledStepper)
 
     def given(self, i: int) -> Given:
         return self._stepper.given(i)
@@ -106,6 +117,28 @@ class Collector:
                 self._stepper.history.after_a_change()
             acting = self._watch.watching(acting)
         self._stepper.run(buffer, acting)
+        return self._finished(buffer, acting, gamma)
+
+    def repeat(
+        self, gamma: float, acting: Acting, run: Callable[[core.Collecting, Table], bool]
+    ) -> Collected | None:
+        """Lets `run` collect rollouts from compiled environments, and follow their episodes.
+
+        It returns False where it has left its last rollout unfollowed, which is then returned.
+        """
+        buffer, self._last, self._progress = self._last, None, self._progress.copy()
+        assert buffer is not None and isinstance(self._stepper, CompiledStepper)
+        if not run(self._stepper.continuing(buffer, acting), self._progress):
+            return self._finished(buffer, acting, gamma)
+        self._last = buffer
+        return None
+
+    @property
+    def progress(self) -> Table:
+        """The return, the length and the discounted return of each open episode."""
+        return self._progress
+
+    def _finished(self, buffer: RolloutBuffer, acting: Acting, gamma: float) -> Collected:
         rollout, before = buffer.rollout(*acting.drawn), self._progress
         episodes = follow(rollout, gamma, before, buffer.final_info)
         if buffer.ends:

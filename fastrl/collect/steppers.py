@@ -324,7 +324,7 @@ class CompiledStepper:
     def start(self, buffer: RolloutBuffer, seed: int) -> None:
         buffer.obs[0][: buffer.envs] = self._env.reset(seed=seed)[0]
 
-    def run(self, buffer: RolloutBuffer, acting: Acting) -> None:
+    def _in_the_core(self, buffer: RolloutBuffer) -> core.CompiledStepper:
         if self._bound is None or self._bound[0] is not buffer:
             tables = (
                 buffer.obs[0],
@@ -334,7 +334,16 @@ class CompiledStepper:
                 buffer.truncated,
             )
             self._bound = buffer, core.CompiledStepper(self._env._core, *tables)
-        native = self._bound[1]
+        return self._bound[1]
+
+    def continuing(self, buffer: RolloutBuffer, acting: Acting) -> core.Collecting:
+        """Returns what lets the core collect one rollout after another, with a native policy."""
+        stepwise = acting.natively()
+        assert stepwise is not None
+        return self._in_the_core(buffer).continuing(*stepwise)
+
+    def run(self, buffer: RolloutBuffer, acting: Acting) -> None:
+        native = self._in_the_core(buffer)
         if stepwise := acting.natively():
             native.run(*stepwise)
         else:

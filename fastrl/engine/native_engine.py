@@ -21,7 +21,6 @@ from fastrl.engine.native_replay import NativeUpdates
 from fastrl.engine.programs import Programs
 from fastrl.engine.routine import Deferred, Descent, Gradient, Observed, Routine, Rows, Steering
 from fastrl.engine.torch_engine import Engine
-from fastrl.engine.torch_steps import Snapshot
 from fastrl.engine.torch_tables import RawImages
 
 _USUAL_BLOCK = 100  # updates from a replay buffer
@@ -34,9 +33,9 @@ class NativeEngine(Engine):
 
     def __init__(self, programs: Programs) -> None:
         super().__init__(model := programs.model)
-        self._programs, self._program = programs, programs.find
-        self._encoder, self._shape = model.normalizer._describe(), model.observations.feature_shape
-        self._weights, self._keeps_bytes = model.parameters(), any(model.normalizer._divisors)
+        self.programs, self._program = programs, programs.find
+        self.encoder, self._shape = model.normalizer._describe(), model.observations.feature_shape
+        self._weights, self.keeps_bytes = model.parameters(), any(model.normalizer._divisors)
         self._schedulers_ask = [x for x in model.optimizers if "step" in vars(x)]
         self._snapshot: core.Snapshot | None = None
 
@@ -54,12 +53,12 @@ class NativeEngine(Engine):
         return super().compute(function, *inputs, routine=routine, key=key)
 
     def features(self, *parts: Observed) -> Table:
-        if self._keeps_bytes:
+        if self.keeps_bytes:
             return RawImages(self.model.normalizer, self._raw(parts))
-        table = self._encoder.encode(parts)
+        table = self.encoder.encode(parts)
         return table if len(self._shape) == 1 else table.reshape(-1, *self._shape)
 
-    def snapshot(self) -> Snapshot:
+    def snapshot(self) -> core.Snapshot:
         if self._snapshot is None:
             states = (state for each in self.model.optimizers for state in each.state.values())
             others = (*self.model.buffers(), *(x for state in states for x in state.values()))
@@ -94,24 +93,16 @@ class NativeEngine(Engine):
             short = self._program(routine, tables, each % batch_size)
         if not whole or not short:
             return super().descend(routine, rows, batch_size, steering)
-        machines = core.Machine(whole.core), None if short is whole else core.Machine(short.core)
+        apart, read = None if short is whole else short.core, _read(whole, tables, short)
+        descent = core.Descent(whole.core, apart, read, size, order, batch_size)
         groups = self.model.groups() if steering.rate else []
         adapted = {RATES * k: group for k, (group, adaptive) in enumerate(groups) if adaptive}
         stop, rule = math.inf if steering.stop is None else steering.stop, steering.rate or (0,) * 5
         steered = (whole.reports.index("kl"), stop, rule, [*adapted]) if any(steering) else None
-        means, seen, steps, stopped, rates = machines[0].descend(
-            machines[1],
-            _read(whole, tables, short),
-            size,
-            order,
-            batch_size,
-            self.model.rates(),
-            key,
-            steered,
-        )
+        means, seen, steps, stopped, rates = descent.run(self.model.rates(), key, steered)
         for place, group in adapted.items():
             group["lr"] = rates[place]
-        self._programs.updates += steps
+        self.programs.updates += steps
         return Descent(dict(zip(whole.reports, means, strict=True)), seen, steps, stopped)
 
     def measured_gradient(self, routine: Routine, rows: Rows, begun: Any = None) -> Gradient:
@@ -121,13 +112,13 @@ class NativeEngine(Engine):
         return Gradient(vector, program.reached, dict(zip(program.reports, means, strict=True)))
 
     def apply(self, routine: Routine, gradient: Gradient, begun: Any) -> tuple[Any, Any]:
-        self._programs.updates += 1
+        self.programs.updates += 1
         return super().apply(routine, gradient, begun)
 
     def curvature(self, routine: Routine, rows: Rows) -> Callable[[Tensor], Tensor]:
         if not (program := self._program(routine, rows.tables, rows.shape[1])):
             return super().curvature(routine, rows)
-        machine, direction = core.Machine(program.core), self._programs.direction(routine)
+        machine, direction = core.Machine(program.core), self.programs.direction(routine)
         machine.compute(0, _read(program, rows.tables), rows.size, rows.order, (), rows.key)
 
         def product(v: Tensor) -> Tensor:
@@ -140,7 +131,7 @@ class NativeEngine(Engine):
         rows = tables.obs[0].shape[1]
         if not (program := self._program(routine, (tables.obs, *tables.inputs), rows)):
             return super().acting(routine, tables)
-        return NativeActing(tables, self._encoder, program.core)
+        return NativeActing(tables, self.encoder, program.core)
 
     def updates(
         self, routine: Routine, acting: Routine | None, replay: ReplayBuffer, kept: Kept | None
@@ -156,9 +147,9 @@ class NativeEngine(Engine):
         explore = self._program(acting, seen, replay._envs) if acting else None
         if not update or (acting and not explore):
             return super().updates(routine, acting, replay, kept)
-        self._programs.updates += _USUAL_BLOCK
+        self.programs.updates += _USUAL_BLOCK
         model.audit.saw_whole_update = True
-        return NativeUpdates(model, self._encoder, update, explore, replay, kept)
+        return NativeUpdates(model, self.encoder, update, explore, replay, kept)
 
 
 def _read(

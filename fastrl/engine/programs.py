@@ -49,6 +49,7 @@ class Programs:
     Attributes:
         refusals: of the routines that are left to torch from now on.
         updates: how many gradient steps the programs have taken.
+        generation: changes whenever a program that was found may have become outdated.
     """
 
     def __init__(
@@ -63,7 +64,7 @@ class Programs:
         self._watch = core.Watch()
         self._checks: list[Callable[[], bool]] = []
         self._inputs: list[Inputs] = []
-        self.updates = 0
+        self.updates = self.generation = 0
         pixels = model.observations.pixels
         self._most_rows = min(max(_MOST_PIXELS // (pixels + 1), _FEWEST_ROWS), MOST_ROWS)
         self._uses, self._recorded_at, self._wasted = (Counter[Routine]() for _ in range(3))
@@ -79,6 +80,11 @@ class Programs:
             inputs.refresh()
         return False
 
+    @property
+    def reads_what_varies(self) -> bool:
+        """Whether any program depends on numbers that have changed, or that only Python can see."""
+        return bool(self._checks) or any(x.varying for x in self._compiled.values())
+
     def stale(self, routine: Routine) -> bool:
         """Whether anything that the routine reads has changed since the last call of `changed`."""
         own = [x for (each, _), x in self._compiled.items() if each is routine]
@@ -91,6 +97,7 @@ class Programs:
         It returns the routines that are outdated so often that recording costs more than it gains.
         """
         self._found, self._watch, self._checks, self._inputs = {}, core.Watch(), [], []
+        self.generation += 1
         self._watch.include(watch)
         outdated = set()
         for (routine, _), compiled in self._compiled.items():

@@ -74,13 +74,25 @@ class Training:
 
     def _loop(self) -> None:
         agent, ranks = self._agent, self._agent._ranks
+        unwatched, first = not (self._callback or self._keeper or ranks), agent.steps
         while agent._unreported or agent.steps < self._plan.steps:
+            if unwatched and agent.steps > first:
+                self._iterate_unseen()
             if agent._unreported is None:
                 self._iterate()
             go_on = self._report(*agent._unreported) if agent._unreported else None
             stop = (go_on is not None and not go_on) or self._signals.received is not None
             if ranks.any(stop) if ranks else stop:
                 break
+
+    def _iterate_unseen(self) -> None:
+        """Runs iterations with no stats, short of the next that is evaluated or is the last."""
+        agent, last, every = self._agent, self._plan.steps, self._plan.eval_every
+        last = min(last, (agent.steps // every + 1) * every) if every else last
+        self._half_done = True
+        if (shown := agent._iterate_unseen(last)) and self._bar:
+            self._bar.advance(shown)
+        self._half_done = False
 
     def _iterate(self) -> None:
         agent, every, before = self._agent, self._plan.eval_every, self._agent.steps

@@ -1,0 +1,59 @@
+"""An off-policy update that begins while a slow environment steps has the same bits."""
+
+import time
+from functools import partial
+
+import pytest
+import torch
+from gymnasium import spaces
+
+import fastrl
+from tasks import Counter, Walk, everything, vector
+
+
+def slow(kind, failure_at=None):
+    class Slow(kind):
+        steps = 0
+
+        def step(self, action):
+            self.steps += 1
+            if self.steps == failure_at:
+                raise RuntimeError("the simulator broke")
+            time.sleep(1e-4)
+            return super().step(action)
+
+    return Slow
+
+
+SMALL = {"hidden": (16, 16), "batch_size": 8, "warmup_steps": 20, "rollout_steps": 50, "seed": 0}
+CHOICES = partial(slow(Counter), 9, action_space=spaces.Discrete(3))
+CASES = {
+    "sac": partial(fastrl.SAC, slow(Walk)),
+    "n steps, in a full ring": partial(fastrl.SAC, slow(Walk), n_step=4, capacity=70),
+    "three environments": partial(fastrl.TD3, slow(Walk), n_envs=3, n_step=2, gradient_steps=2),
+    "priorities": partial(fastrl.DQN, CHOICES, priority_alpha=0.6),
+    "now and then": partial(fastrl.DQN, CHOICES, update_every=3),
+    "rows that are no transitions": lambda **options: fastrl.SAC(
+        vector([slow(Walk)] * 2, "NextStep"), **options
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_threads_change_no_bit(set_threads, case):
+    def trained(threads):
+        set_threads(threads)
+        agent, seen = CASES[case](**SMALL), []
+        agent.learn(400, callback=seen.append)
+        return everything(agent).tolist(), seen
+
+    assert trained(1) == trained(2)
+
+
+def test_an_environments_error_undoes_the_iteration(set_threads):
+    set_threads(2)
+    agent = fastrl.SAC(slow(Walk, failure_at=230), **SMALL).learn(200)
+    before = everything(agent)
+    with pytest.raises(RuntimeError, match="the simulator broke"):
+        agent.learn(100)
+    assert torch.equal(everything(agent), before)
