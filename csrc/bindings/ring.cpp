@@ -71,13 +71,18 @@ class BoundRing {
     py::dict tables;
     std::vector<Column> columns;
     columns.reserve(fields_.size());
+    std::vector<const std::byte*> rows(count);
+    for (Index i = 0; i < count; ++i) rows[i] = locate(i);
+    // The first rows come from memory while the tensors are made.
+    std::span<const std::byte* const> unasked(rows);
     for (size_t k = 0; k < fields_.size(); ++k) {
+      const size_t asked = std::min<size_t>(unasked.size(), 16);
+      prefetch(unasked.first(asked), ring.row_bytes);
+      unasked = unasked.subspan(asked);
       auto [tensor, column] = fields_[k].allocate(count);
       tables[names_[k]] = tensor;
       columns.push_back(column);
     }
-    std::vector<const std::byte*> rows(count);
-    for (Index i = 0; i < count; ++i) rows[i] = locate(i);
     run_sized(count * ring.row_bytes / 16, [&](int) { unpack(rows, columns); });
     return tables;
   }

@@ -35,19 +35,26 @@ void Ring::extend(std::span<const Column> columns, Index count) {
   for (Index i = skipped; i < count; ++i, advance(1)) pack(columns, i, row(added_));
 }
 
-void unpack(std::span<const std::byte* const> rows, std::span<const Column> columns) {
-  // While one group is copied, field by field, the next two are on their way from memory.
-  constexpr Index kGroup = 8;
+void prefetch(std::span<const std::byte* const> rows, Index bytes) {
   constexpr Index kLine = 64;
+  bytes = std::min(bytes, 4 * kLine);  // the hardware follows a longer row by itself
+  for (const std::byte* row : rows) {
+    for (Index at = 0; at < bytes; at += kLine) __builtin_prefetch(row + at);
+    if (reinterpret_cast<uintptr_t>(row) % kLine != 0) __builtin_prefetch(row + bytes - 1);
+  }
+  asm volatile("");  // or GCC would drop the calls of a function with no effect
+}
+
+void unpack(std::span<const std::byte* const> rows, std::span<const Column> columns) {
+  // While one group is copied, field by field, the next rows are on their way from memory.
+  constexpr Index kGroup = 4, kAhead = 32;
   Index used = 1;
   for (const Column& c : columns) used = std::max(used, c.offset + c.bytes);
-  used = std::min(used, 4 * kLine);  // the hardware follows a longer row by itself
   const Index count = std::ssize(rows);
   for (Index first = 0, fetched = 0; first < count; first += kGroup) {
-    for (; fetched < std::min(first + 3 * kGroup, count); ++fetched) {
-      for (Index at = 0; at < used; at += kLine) __builtin_prefetch(rows[fetched] + at);
-      __builtin_prefetch(rows[fetched] + used - 1);
-    }
+    const Index ahead = std::min(first + kAhead, count);
+    prefetch(rows.subspan(fetched, ahead - fetched), used);
+    fetched = ahead;
     const Index last = std::min(first + kGroup, count);
     for (const Column c : columns) {
       with_copier(c.bytes, [=](auto copier) {

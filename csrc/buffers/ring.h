@@ -55,6 +55,9 @@ class Ring {
 // Copies row i of the columns' tables into a packed row.
 void pack(std::span<const Column> columns, Index i, std::byte* row);
 
+// Asks for the first `bytes` of these rows, without waiting for them.
+void prefetch(std::span<const std::byte* const> rows, Index bytes);
+
 // Copies each packed row into the next row of the columns' tables.
 void unpack(std::span<const std::byte* const> rows, std::span<const Column> columns);
 

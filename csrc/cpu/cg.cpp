@@ -6,8 +6,9 @@ namespace fastrl::FASTRL_LEVEL {
 namespace {
 
 template <class T>
-FASTRL_INLINE CgSteps<T, Along> steps_of(const CgSystem<T>& system) {
-  return {system.settings, system.preconditioner, system.x, system.r, system.p, *system.scalars};
+FASTRL_INLINE CgSteps<T, Along<T>> steps_of(const CgSystem<T>& system) {
+  return {system.settings, system.preconditioner, system.x,           system.r,
+          system.p,        *system.scalars,       {system.settings.n}};
 }
 
 template <class T>
@@ -90,37 +91,53 @@ void solve_one(const CgBatch<T>& batch, Index k) {
   batch.status[k] = static_cast<int8_t>(s.status);
 }
 
+// to[i * lanes + lane] = from(lane)[i], for i < size.
+template <class T, class From>
+FASTRL_INLINE void interleave(const From& from, Index size, T* to) {
+  constexpr Index kStep = kWidth<Vec<T>>;
+  const Index whole = size / kStep * kStep;
+  for (Index i = 0; i < whole; i += kStep) {
+    Vec<T> square[kStep];
+#pragma GCC unroll 16
+    for (int lane = 0; lane < kStep; ++lane) square[lane] = load<Vec<T>>(from(lane) + i);
+    transpose(square);
+#pragma GCC unroll 16
+    for (int j = 0; j < kStep; ++j) store(to + (i + j) * kStep, square[j]);
+  }
+  for (Index lane = 0; lane < kStep; ++lane) {
+    for (Index i = whole; i < size; ++i) to[i * kStep + lane] = from(lane)[i];
+  }
+}
+
 // Systems [first, first + count), a lane each. Spare lanes repeat the last.
-template <class T>
-void solve_across(const CgBatch<T>& batch, Index first, Index count) {
+template <class T, class Size>
+void solve_across(const CgBatch<T>& batch, Index first, Index count, Size n) {
   using V = Vec<T>;
   constexpr Index kStep = kWidth<V>;
   constexpr Index kSize = kCgAcrossLimit * kStep;
-  const Index n = batch.settings.n;
   const auto interleaved = [=](const T* table, Index stride, Index size, T* to) -> const T* {
     if (table == nullptr) return nullptr;
-    for (Index lane = 0; lane < kStep; ++lane) {
-      const T* from = table + (first + (lane < count ? lane : count - 1)) * stride;
-      for (Index i = 0; i < size; ++i) to[i * kStep + lane] = from[i];
-    }
+    interleave([=](Index lane) { return table + (first + least(lane, count - 1)) * stride; }, size,
+               to);
     return to;
   };
   alignas(64) T a[kCgAcrossLimit * kSize];
   alignas(64) T vectors[7][kSize];
   auto& [b, start, diagonal, x, r, p, product] = vectors;
-  const auto multiply_lanes = [&a, n](const T* v, T* out) {
+  const auto multiply_lanes = [&a, n](const T* v, T* out) __attribute__((always_inline)) {
+    V factors[kCgAcrossLimit];
+    for (Index k = 0; k < n; ++k) factors[k] = load<V>(v + k * kStep);
     for (Index i = 0; i < n; ++i) {
       V total{};
-      for (Index k = 0; k < n; ++k)
-        total += load<V>(a + (i * n + k) * kStep) * load<V>(v + k * kStep);
+      for (Index k = 0; k < n; ++k) total += load<V>(a + (i * n + k) * kStep) * factors[k];
       store(out + i * kStep, total);
     }
   };
   interleaved(batch.a, batch.a_stride, n * n, a);
   const T* x0 = interleaved(batch.x0, n, n, start);
   CgScalars<V> s{};
-  const CgSteps<T, Across> cg{
-      batch.settings, interleaved(batch.preconditioner, n, n, diagonal), x, r, p, s};
+  const CgSteps<T, Across<T, Size>> cg{
+      batch.settings, interleaved(batch.preconditioner, n, n, diagonal), x, r, p, s, {n}};
   if (x0) multiply_lanes(x0, product);
   cg.begin(interleaved(batch.b, n, n, b), x0, product);
   while (sum(cg.running()) != 0) {
@@ -136,16 +153,32 @@ void solve_across(const CgBatch<T>& batch, Index first, Index count) {
   }
 }
 
+template <class T, class Size>
+void solve_all_across(const CgBatch<T>& batch, Size n) {
+  constexpr Index kStep = kWidth<Vec<T>>;
+  for (Index k = 0; k < batch.systems; k += kStep) {
+    solve_across(batch, k, least(batch.systems - k, kStep), n);
+  }
+}
+
+// A size that the compiler knows, so that a step has no loops and its vectors stay in registers.
+template <Index N>
+struct Known {
+  FASTRL_INLINE constexpr operator Index() const { return N; }  // NOLINT(*-explicit-*)
+};
+
 template <class T>
 void solve(const CgBatch<T>& batch) {
-  constexpr Index kStep = kWidth<Vec<T>>;
-  for (Index k = 0; k < batch.systems; k += batch.across ? kStep : 1) {
-    if (batch.across) {
-      solve_across(batch, k, batch.systems - k < kStep ? batch.systems - k : kStep);
-    } else {
-      solve_one(batch, k);
-    }
+  if (!batch.across) {
+    for (Index k = 0; k < batch.systems; ++k) solve_one(batch, k);
+    return;
   }
+  if constexpr (std::is_same_v<T, float>) {
+    if (batch.settings.n == 4) return solve_all_across(batch, Known<4>{});
+    if (batch.settings.n == 8) return solve_all_across(batch, Known<8>{});
+    if (batch.settings.n == 16) return solve_all_across(batch, Known<16>{});
+  }
+  solve_all_across(batch, batch.settings.n);
 }
 
 }  // namespace

@@ -37,10 +37,10 @@ struct Along {
 
 // A system in each lane. Small systems are bound by the latency of their dot products and
 // divisions, and this way a whole vector of them waits together.
-template <class T>
+template <class T, class Size>
 struct Across {
   using Number = Vec<T>;
-  Index n;
+  Size n;
 
   template <class Body>
   FASTRL_INLINE void each(const Body& body) const {
@@ -49,16 +49,21 @@ struct Across {
 
   template <class Body>
   FASTRL_INLINE Number total(const Body& body) const {
-    Number result{};
-    each([&](Index i, Number) { result += body(i, Number{}); });
-    return result;
+    Number even{};
+    Number odd{};
+    for (Index i = 0; i + 1 < n; i += 2) {
+      even += body(i * kWidth<Number>, Number{});
+      odd += body((i + 1) * kWidth<Number>, Number{});
+    }
+    if (n % 2 != 0) even += body((n - 1) * kWidth<Number>, Number{});
+    return even + odd;
   }
 };
 
 // Every decision is a selection, so that each lane can stop on its own.
-template <class T, template <class> class Layout>
+template <class T, class Layout>
 struct CgSteps {
-  using S = typename Layout<T>::Number;
+  using S = typename Layout::Number;
 
   CgSettings<T> settings;
   const T* preconditioner;
@@ -66,7 +71,7 @@ struct CgSteps {
   T* r;
   T* p;
   CgScalars<S>& s;
-  Layout<T> layout{settings.n};
+  Layout layout;
 
   FASTRL_INLINE void begin(const T* b, const T* x0, const T* a_x0) const {
     const S size = layout.total([=]<class V>(Index i, V) { return abs(load<V>(b + i)); });

@@ -7,7 +7,6 @@ namespace {
 
 constexpr Index at(Index feature, Index row) { return feature * kBlockRows + row; }
 constexpr Index padded(Index rows) { return (rows + kLanes - 1) / kLanes * kLanes; }
-constexpr auto kZero = [](Index, Index) { return Floats{}; };
 
 // to[j * to_row + i] = from[i][j] for four sources and j < size.
 FASTRL_INLINE void interleave(const float* const (&from)[4], Index size, float* to, Index to_row) {
@@ -127,18 +126,6 @@ void forward_narrow(const Dense& layer, const float* packed, const float* x, flo
   }
 }
 
-void through_activation(Activation activation, const float* y, float* gradient, Index features,
-                        Index rows) {
-  if (activation == Activation::kNone) return;
-  with_unit(activation, [=](auto unit) {
-    for (Index m = 0; m < features; ++m) {
-      for (Index n = 0; n < rows; n += kLanes) {
-        store(gradient + at(m, n), unit.through(load(y + at(m, n)), load(gradient + at(m, n))));
-      }
-    }
-  });
-}
-
 void forward_onto(const Dense& layer, const float* x, const float* start, const float* y,
                   float* out, Index rows) {
   with_unit(layer.activation, [&](auto unit) {
@@ -151,44 +138,26 @@ void forward_onto(const Dense& layer, const float* x, const float* start, const 
   });
 }
 
-// This product walks down the weight's columns, and in a wide layer each step of that would land on
-// another page. So it copies a patch at a time. Sums keep their order, and thus their bits.
-void wide_input_gradient(const Dense& layer, const float* dy, float* dx, Index rows) {
-  constexpr Index kDepth = 64;
-  constexpr Index kStride = 48;
-  alignas(64) float patch[kDepth * kStride];
-  for (Index k = 0; k < layer.outputs; k += kDepth) {
-    const Index depth = least(kDepth, layer.outputs - k);
-    for (Index first = 0; first < layer.inputs; first += kStride) {
-      const Index width = least(kStride, layer.inputs - first);
-      for (Index i = 0; i < depth; ++i) {
-        const float* from = layer.weight + (k + i) * layer.inputs + first;
-        float* to = patch + i * kStride;
-        for_lanes<float>(width, [=]<class V>(Index j, V) { store(to + j, load<V>(from + j)); });
-      }
-      float* sums = dx + at(first, 0);
-      product(
-          {patch, 1, kStride, dy + at(k, 0), kBlockRows, depth}, width, rows,
-          [=](Index m, Index n) { return k > 0 ? load(sums + at(m, n)) : Floats{}; },
-          [=](Index m, Index n, Floats c) { store(sums + at(m, n), c); });
-    }
-  }
-}
-
+// This product walks down the weight's columns, and in a wide layer each step of that lands on
+// another page. So it takes a band of the weight's rows at a time, whose part of dy stays in the
+// first-level cache. Sums keep their order, and thus their bits.
 void input_gradient(const Dense& layer, const float* dy, Activation below, const float* x,
                     float* dx, Index rows) {
-  constexpr Index kWide = 200'000;                                         // weights
-  const bool in_one_set = layer.inputs % 1024 == 0 && layer.outputs > 16;  // a column, in the cache
-  if (layer.inputs * layer.outputs >= kWide || in_one_set) {
-    wide_input_gradient(layer, dy, dx, rows);
-    return through_activation(below, x, dx, layer.inputs, rows);
+  constexpr Index kBand = 64;
+  const Index band = layer.outputs <= kMostCopied ? kMostCopied : kBand;
+  for (Index k = 0; k < layer.outputs; k += band) {
+    const Index depth = least(band, layer.outputs - k);
+    const Product p{
+        layer.weight + k * layer.inputs, 1, layer.inputs, dy + at(k, 0), kBlockRows, depth};
+    with_unit(k + depth < layer.outputs ? Activation::kNone : below, [=](auto unit) {
+      product<true>(
+          p, layer.inputs, rows,
+          [=](Index m, Index n) { return k > 0 ? load(dx + at(m, n)) : Floats{}; },
+          [=](Index m, Index n, Floats c) {
+            store(dx + at(m, n), unit.through(load(x + at(m, n)), c));
+          });
+    });
   }
-  with_unit(below, [=](auto unit) {
-    product({layer.weight, 1, layer.inputs, dy, kBlockRows, layer.outputs}, layer.inputs, rows,
-            kZero, [=](Index m, Index n, Floats c) {
-              store(dx + at(m, n), unit.through(load(x + at(m, n)), c));
-            });
-  });
 }
 
 // to[f * step] = the dot product of x with feature f of a block, or with `add` its sum with that.
@@ -262,8 +231,11 @@ void outer(float* dy, Index outputs, float* x, Index inputs, Index rows, bool ad
     float* panel = weight + first;
     product(
         {dy, kBlockRows, 1, scratch, kBlockRows, rows}, outputs, width,
-        [=](Index m, Index n) { return add ? load(panel + m * inputs + n) : Floats{}; },
-        [=](Index m, Index n, Floats c) { store(panel + m * inputs + n, c); });
+        [](Index, Index) { return Floats{}; },
+        [=](Index m, Index n, Floats c) {
+          float* to = panel + m * inputs + n;
+          store(to, add ? load(to) + c : c);
+        });
   }
   for (Index n = wide; n < inputs; ++n) {
     dot_features(dy, outputs, x + at(n, 0), rows, add, weight + n, inputs);

@@ -60,7 +60,8 @@ struct DenseKernels {
                          float* dx, Index rows);
 
   // Both write, or with `add` add, a sum over rows: of each feature, which is the gradient of a
-  // bias, and of dy x^T, which is that of a weight.
+  // bias, and of dy x^T, which is that of a weight. The sum is whole before it is added, so adding
+  // gives the same bits as writing it elsewhere and adding that.
   void (*total)(float* x, Index features, Index rows, bool add, float* to);
   void (*outer)(float* dy, Index outputs, float* x, Index inputs, Index rows, bool add, float* to);
 };

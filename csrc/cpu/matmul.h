@@ -18,9 +18,10 @@ struct Product {
   Index b_step, depth;
 };
 
-template <int Rows, int Vectors, class Start, class Finish>
+// Unless `copy` is null, it gets the tile's elements of `a`, which must be adjacent, step by step.
+template <int Rows, int Vectors, class Start, class Finish, class Copy = std::nullptr_t>
 FASTRL_INLINE void product_tile(const Product& p, Index m, Index n, const Start& start,
-                                const Finish& finish) {
+                                const Finish& finish, Copy copy = nullptr) {
   Floats c[Rows][Vectors];
 #pragma GCC unroll 24
   for (int i = 0; i < Rows * Vectors; ++i) {
@@ -30,6 +31,9 @@ FASTRL_INLINE void product_tile(const Product& p, Index m, Index n, const Start&
   const float* b = p.b + n;
 #pragma GCC unroll 2
   for (Index k = 0; k < p.depth; ++k) {
+    if constexpr (std::is_pointer_v<Copy>) {
+      __builtin_memcpy(copy + k * Rows, a + k * p.a_step, Rows * sizeof(float));
+    }
     Floats row[Vectors];
 #pragma GCC unroll 16
     for (int j = 0; j < Vectors; ++j) row[j] = load(b + k * p.b_step + j * kLanes);
@@ -58,15 +62,51 @@ FASTRL_INLINE void product_rows(const Product& p, Index m, Index columns, const 
   if (n < columns) product_tile<Rows, 1>(p, m, n, start, finish);
 }
 
+constexpr Index kMostCopied = 128;  // steps
+
+// Where `a` is walked down its columns, each step reads another cache line, and those fall into few
+// sets. So the first tile of these rows copies what it reads, for the others.
+template <int Rows, bool Copies, class Start, class Finish>
+FASTRL_INLINE void product_strip(const Product& p, Index m, Index columns, const Start& start,
+                                 const Finish& finish) {
+  if constexpr (Copies && kVectorBytes < 64) {  // a tile of AVX-512 spans a whole block
+    alignas(64) float copy[kMostCopied * Rows];
+    product_tile<Rows, 2>(p, m, 0, start, finish, +copy);
+    const auto from = [&](auto call) {
+      return [=](Index i, auto... x) { return call(m + i, x...); };
+    };
+    const Product near{copy, 1, Rows, p.b, p.b_step, p.depth};
+    for (Index n = 2 * kLanes; n < columns; n += 2 * kLanes) {
+      product_tile<Rows, 2>(near, 0, n, from(start), from(finish));
+    }
+  } else {
+    product_rows<Rows>(p, m, columns, start, finish);
+  }
+}
+
 // Each vector of c begins as start(m, n) and ends in finish(m, n, c). Columns round up to vectors.
-template <class Start, class Finish>
+// `Copies` needs an `a_row` of 1, and a depth of at most kMostCopied.
+template <bool Copies = false, class Start, class Finish>
 FASTRL_INLINE void product(const Product& p, Index height, Index columns, const Start& start,
                            const Finish& finish) {
+  // A vector that is left over takes eight rows at a time, since six can't hide the latency.
+  const Index vectors = (columns + kLanes - 1) / kLanes;
+  const bool odd = kVectorBytes == 64 ? vectors % 4 == 1 : vectors % 2 == 1;
+  const Index even = (vectors - Index{odd}) * kLanes;
   Index m = 0;
-  for (; m + 6 <= height && m + 8 != height; m += 6) product_rows<6>(p, m, columns, start, finish);
-  for (; m + 4 <= height; m += 4) product_rows<4>(p, m, columns, start, finish);
-  for (; m + 2 <= height; m += 2) product_rows<2>(p, m, columns, start, finish);
-  if (m < height) product_rows<1>(p, m, columns, start, finish);
+  if (even > 0) {
+    for (; m + 6 <= height && m + 8 != height; m += 6) {
+      product_strip<6, Copies>(p, m, even, start, finish);
+    }
+    for (; m + 4 <= height; m += 4) product_strip<4, Copies>(p, m, even, start, finish);
+    for (; m + 2 <= height; m += 2) product_rows<2>(p, m, even, start, finish);
+    if (m < height) product_rows<1>(p, m, even, start, finish);
+  }
+  if (!odd) return;
+  for (m = 0; m + 8 <= height; m += 8) product_tile<8, 1>(p, m, even, start, finish);
+  for (; m + 4 <= height; m += 4) product_tile<4, 1>(p, m, even, start, finish);
+  for (; m + 2 <= height; m += 2) product_tile<2, 1>(p, m, even, start, finish);
+  if (m < height) product_tile<1, 1>(p, m, even, start, finish);
 }
 
 using Quad = Vec<float, 4>;
@@ -83,20 +123,20 @@ FASTRL_INLINE void transpose(Quad& a, Quad& b, Quad& c, Quad& d) {
 }
 
 // Swaps the upper right and lower left Span x Span corners of each square twice as large.
-template <int Span, int... I>
-FASTRL_INLINE void swap_corners(Floats& a, Floats& b, std::integer_sequence<int, I...> /*lanes*/) {
-  const Floats upper = shuffle<((I & Span) ? kLanes + I - Span : I)...>(a, b);
-  b = shuffle<((I & Span) ? kLanes + I : I + Span)...>(a, b);
+template <int Span, class V, int... I>
+FASTRL_INLINE void swap_corners(V& a, V& b, std::integer_sequence<int, I...> /*lanes*/) {
+  const V upper = shuffle<((I & Span) ? kWidth<V> + I - Span : I)...>(a, b);
+  b = shuffle<((I & Span) ? kWidth<V> + I : I + Span)...>(a, b);
   a = upper;
 }
 
-template <int Span = kLanes / 2>
-FASTRL_INLINE void transpose(Floats (&v)[kLanes]) {
+template <class V, int Span = kWidth<V> / 2>
+FASTRL_INLINE void transpose(V (&v)[kWidth<V>]) {
 #pragma GCC unroll 16
-  for (int i = 0; i < kLanes; ++i) {
-    if ((i & Span) == 0) swap_corners<Span>(v[i], v[i + Span], EachLane<Floats>{});
+  for (int i = 0; i < kWidth<V>; ++i) {
+    if ((i & Span) == 0) swap_corners<Span>(v[i], v[i + Span], EachLane<V>{});
   }
-  if constexpr (Span > 1) transpose<Span / 2>(v);
+  if constexpr (Span > 1) transpose<V, Span / 2>(v);
 }
 
 // Adds lanes that lie Span apart. In each group of 2 Span lanes, the first half of the result comes

@@ -50,20 +50,23 @@ FASTRL_INLINE void scan_along(const Rule& rule, Index steps, T last) {
   }
 }
 
-// One step of many trajectories, which run along the lanes. Bound by memory.
+// One step of many trajectories, which run along the lanes. It is bound by memory, so the columns
+// go backwards as the steps do: each array is then one unbroken stream for the prefetcher.
 template <class V, class Rule>
-FASTRL_INLINE void step_across(const Rule& rule, Index row, Index column, Index columns,
+FASTRL_INLINE void step_across(const Rule& rule, Index row, Index first, Index columns,
                                Scalar<V>* carry) {
-  for (; column + kWidth<V> <= columns; column += kWidth<V>) {
+  const Index end = first + (columns - first) / kWidth<V> * kWidth<V>;
+  if constexpr (kWidth<V> > 1) {
+    using Narrower = Vec<Scalar<V>, (sizeof(V) > 16 ? kWidth<V> / 2 : 1)>;
+    if (end < columns) step_across<Narrower>(rule, row, end, columns, carry);
+  }
+#pragma GCC unroll 2
+  for (Index column = end - kWidth<V>; column >= first; column -= kWidth<V>) {
     const auto terms = rule.template terms<V>(row + column);
     const V next = load<V>(carry + column);
     const V y = affine(terms.offset, terms.slope, next);
     rule.emit(row + column, terms, y, next);
     store(carry + column, y);
-  }
-  if constexpr (kWidth<V> > 1) {
-    using Narrower = Vec<Scalar<V>, (sizeof(V) > 16 ? kWidth<V> / 2 : 1)>;
-    step_across<Narrower>(rule, row, column, columns, carry);
   }
 }
 

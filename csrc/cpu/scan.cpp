@@ -32,7 +32,7 @@ struct Rule {
       return terms;
     }
     const auto terminated = load_flags<V>(s.terminated + i);
-    const auto ended = s.truncated ? terminated | load_flags<V>(s.truncated + i) : terminated;
+    const auto ended = terminated | load_flags<V>((s.truncated ? s.truncated : s.terminated) + i);
     const T* next_values = Last ? s.bootstrap : s.next_value;
     const V next_value = next_values ? load<V>(next_values + i) : V{};
     const V one_step = affine(reward, terminated == 0 ? gamma : V{}, next_value);
