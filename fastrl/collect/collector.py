@@ -127,7 +127,8 @@ class Collector:
         It returns False where it has left its last rollout unfollowed, which is then returned.
         """
         buffer, self._last, self._progress = self._last, None, self._progress.copy()
-        assert buffer is not None and isinstance(self._stepper, CompiledStepper)
+        assert buffer is not None
+        assert isinstance(self._stepper, CompiledStepper)
         if not run(self._stepper.continuing(buffer, acting), self._progress):
             return self._finished(buffer, acting, gamma)
         self._last = buffer

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import signal
+import time
 import traceback
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -11,10 +12,12 @@ from typing import Any
 
 import torch
 
+from fastrl.collect.balancing import rotate
 from fastrl.envs.env_state import NotRestorableError
 
 _SECONDS_TO_CLOSE = 2.0
 _SECONDS_BETWEEN_CHECKS = 0.5
+_TURNS, _SHORTEST_TURN = 8, 0.02  # on one core, in a call; in seconds
 _KEPT_ERRORS = (NotRestorableError, FloatingPointError, ValueError)
 
 
@@ -28,6 +31,7 @@ class Workers:
         context = multiprocessing.get_context("fork")
         self._pipes: list[Connection] = []
         self._processes: list[Any] = []
+        self._turn = _SECONDS_BETWEEN_CHECKS
         self._finalize = Finalize(self, _end, (self._pipes, self._processes), exitpriority=10)
         for make in makers:
             ours, theirs = context.Pipe()
@@ -48,8 +52,10 @@ class Workers:
                 with suppress(OSError):  # the reply tells how it ended
                     pipe.send((method, own))
             replies: dict[int, Any] = {}
+            began = time.monotonic()
             while waiting := [k for k in range(len(self._pipes)) if k not in replies]:
-                wait([self._pipes[k] for k in waiting], _SECONDS_BETWEEN_CHECKS)
+                if not wait([self._pipes[k] for k in waiting], self._turn) and waiting[1:]:
+                    rotate([self._processes[k].pid for k in waiting])
                 for k in waiting:
                     if not self._processes[k].is_alive() or self._pipes[k].poll():
                         replies[k] = self._reply(k)
@@ -58,6 +64,8 @@ class Workers:
                 process.kill()
             self.close()
             raise
+        turn = (time.monotonic() - began) / _TURNS
+        self._turn = min(max(turn, _SHORTEST_TURN), _SECONDS_BETWEEN_CHECKS)
         for reply in replies.values():
             if isinstance(reply, NotRestorableError):
                 raise reply

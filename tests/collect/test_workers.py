@@ -2,11 +2,15 @@ import gc
 import multiprocessing
 import os
 import signal
+import subprocess
+import sys
 
+import psutil
 import pytest
 import torch
 
 import fastrl
+from fastrl.collect.balancing import rotate
 from tasks import Counter, everything, tiny
 
 
@@ -57,3 +61,26 @@ def test_what_workers_cannot_serve_is_named():
         fastrl.PPO(Counter, workers=3, n_envs=1)
     with pytest.raises(ValueError, match="workers need an id"):
         fastrl.PPO(Counter(), workers=1)
+
+
+@pytest.mark.skipif(len(getattr(os, "sched_getaffinity", str)(0)) < 2, reason="it needs two cores")
+def test_busy_processes_swap_cores_and_stay_free_to_move(monkeypatch):
+    allowed, moves, move = os.sched_getaffinity(0), [], os.sched_setaffinity
+    busy = [subprocess.Popen([sys.executable, "-c", "while True: pass"]) for _ in range(2)]
+    cores = dict(zip([x.pid for x in busy], allowed, strict=False))
+    monkeypatch.setattr(psutil.Process, "cpu_num", lambda self: cores[self.pid])
+    monkeypatch.setattr(os, "sched_setaffinity", lambda *x: moves.append(x) or move(*x))
+    (a, first), (b, second) = cores.items()
+    try:
+        rotate([a, b])
+        assert moves[:2] == [(a, {second}), (b, {first})]
+        assert os.sched_getaffinity(a) == os.sched_getaffinity(b) == allowed
+        move(a, {first})  # as an environment may do
+        rotate([a, b])
+        assert (len(moves), os.sched_getaffinity(a)) == (4, {first})
+    finally:
+        for process in busy:
+            process.kill()
+            process.wait()
+    rotate([a, b])  # which have ended
+    assert len(moves) == 4
