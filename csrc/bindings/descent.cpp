@@ -55,8 +55,8 @@ Descent::Outcome Descent::run(std::vector<double>& rates, uint64_t key, const St
     Part& part = short_ && size < batch_size ? *short_ : whole;
     Machine& machine = part.bound.machine;
     const Stage& stage = part.bound.program.stages[0];
-    const Batch batch{part.rows.inputs.data(), nullptr, order.numbers,
-                      done.rows,               size,    subkey(key, done.steps)};
+    const Batch batch{part.rows.inputs.data(), nullptr, order.numbers, done.rows, size,
+                      subkey(key, done.steps)};
     const double before = watched();
     reports.swap(machine.reports);  // so that both machines add to one sum
     machine.compute(stage, batch, interrupt);

@@ -76,6 +76,7 @@ Stage read_stage(Index every,
     stage.optimizers.push_back({{}, max_norm});
     std::ranges::transform(slots, std::back_inserter(stage.optimizers.back().slots), read_slot);
   }
+  stage.in_turn = stage.changes_a_tensor_twice();
   return stage;
 }
 

@@ -30,8 +30,8 @@ struct PlannedDescent {
     const Index size = rows.passes * rows.pass_size;
     const auto& [given, place, order, advantages] = fields;
     if (!order.is_none()) shuffled = Array(order, "order").write<int64_t>(size);
-    if (!advantages.is_none()) by_position = {Array(advantages, "advantage").write<float>(size),
-                                              static_cast<size_t>(size)};
+    if (!advantages.is_none())
+      by_position = {Array(advantages, "advantage").write<float>(size), static_cast<size_t>(size)};
   }
 
   Descent& descent;
@@ -78,7 +78,8 @@ class Stretch {
     const Array table(noise, "noise");
     noise_ = {table.write<float>(table.size()), static_cast<size_t>(table.size())};
     for (const py::handle each : descents) {
-      const Rows& own = descents_.emplace_back(each.cast<PlannedDescent::Fields>()).descent.whole.rows;
+      const Rows& own =
+          descents_.emplace_back(each.cast<PlannedDescent::Fields>()).descent.whole.rows;
       require(own.pass_size == rows(), "a descent has other samples");
       shuffles_ += descents_.back().shuffled != nullptr ? 1 : 0;
     }
@@ -118,7 +119,8 @@ class Stretch {
         begin_with(noise + k * each);
         collecting.run(interrupt);
         const Episodes own = follow_episodes(outcomes, gamma_, followed.data(), discounted_.data());
-        if (!learn(discounted_.data(), shuffle_keys + k * shuffles_, rates, interrupt)) return false;
+        if (!learn(discounted_.data(), shuffle_keys + k * shuffles_, rates, interrupt))
+          return false;
         std::ranges::copy(followed, open.begin());
         ended.returns.insert(ended.returns.end(), own.returns.begin(), own.returns.end());
         ended.lengths.insert(ended.lengths.end(), own.lengths.begin(), own.lengths.end());

@@ -56,7 +56,7 @@ std::exception_ptr Background::wait() {
 }
 
 void Background::serve() {
-  work_alone();
+  const WorkingAlone alone;
   for (wait_while(state_, kIdle); state_ == kBusy; wait_while(state_, kIdle)) {
     const double began = seconds(CLOCK_THREAD_CPUTIME_ID);
     try {

@@ -9,13 +9,21 @@
 #endif
 
 namespace fastrl {
+namespace {
+
+thread_local bool works_alone = false;
+
+}  // namespace
+
+WorkingAlone::WorkingAlone(bool alone) : before_(works_alone) { works_alone = before_ || alone; }
+
+WorkingAlone::~WorkingAlone() { works_alone = before_; }
 
 #ifdef _OPENMP
 
 namespace {
 
 std::atomic<bool> forked{false};
-thread_local bool works_alone = false;
 
 // Registered when the module loads: the pool is shared with torch, which may start it before
 // fastrl's first parallel region.
@@ -24,8 +32,6 @@ const bool kWatchingForks = pthread_atfork(nullptr, nullptr, [] { forked = true;
 }  // namespace
 
 bool threads_available() { return kWatchingForks && !forked && !works_alone; }
-
-void work_alone() { works_alone = true; }
 
 void run_parallel(Index tasks, int threads, void (*run)(const void*, Index, int),
                   const void* body) {
@@ -59,8 +65,6 @@ void run_parallel(Index tasks, int threads, void (*run)(const void*, Index, int)
 #else
 
 bool threads_available() { return false; }
-
-void work_alone() {}
 
 void run_parallel(Index tasks, int /*threads*/, void (*run)(const void*, Index, int),
                   const void* body) {

@@ -13,8 +13,17 @@ constexpr Index kWorthThreads = 1'500'000;
 // False without OpenMP, and in a forked child, where a parallel region would hang.
 bool threads_available();
 
-// From now on, the calling thread shares out none of its work.
-void work_alone();
+// While one of these lives, its thread shares out none of its work.
+class WorkingAlone {
+ public:
+  explicit WorkingAlone(bool alone = true);
+  WorkingAlone(const WorkingAlone&) = delete;
+  WorkingAlone& operator=(const WorkingAlone&) = delete;
+  ~WorkingAlone();
+
+ private:
+  bool before_;
+};
 
 void run_parallel(Index tasks, int threads, void (*run)(const void*, Index, int), const void* body);
 

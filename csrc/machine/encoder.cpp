@@ -15,10 +15,7 @@ Index Leaf::features() const {
 
 Encoder::Encoder(std::span<const Leaf> leaves, std::span<const double> mean,
                  std::span<const double> variance, double clip)
-    : leaves_(leaves),
-      mean_(mean.size()),
-      inverse_deviation_(mean.size()),
-      clip_(clip) {
+    : leaves_(leaves), mean_(mean.size()), inverse_deviation_(mean.size()), clip_(clip) {
   renew(mean.data(), variance.data());
   for (const Leaf& leaf : leaves) features_ += leaf.features();
 }

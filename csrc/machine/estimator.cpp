@@ -78,7 +78,8 @@ bool Estimator::run(const RunningMoments* scale, uint64_t key, Interrupt& interr
   kernels().scan->float32(gae);
 
   RunningMoments m;
-  m.count = absorb({{tables.advantage, DType::kFloat32}, rows_, 1, nullptr}, 0, &m.mean, &m.variance);
+  m.count =
+      absorb({{tables.advantage, DType::kFloat32}, rows_, 1, nullptr}, 0, &m.mean, &m.variance);
   if (tables.standardizes) {
     const auto mean = static_cast<float>(m.mean);
     const double variance = m.variance * m.count / std::max(m.count - 1, 1.0);

@@ -32,7 +32,8 @@ class Estimator {
   // `critic` is the program of `machine`, from encoded observations to values, row by row.
   Estimator(Estimation tables, const Program& critic, Machine& machine, const Encoder& encoder);
 
-  // False if the advantages are not finite. `scale`, unless null, is that of the discounted returns.
+  // False if the advantages are not finite. `scale`, unless null, is that of the discounted
+  // returns.
   bool run(const RunningMoments* scale, uint64_t key, Interrupt& interrupt);
 
   const Estimation tables;

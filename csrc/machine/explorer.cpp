@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "core/governor.h"
+#include "core/threads.h"
 #include "machine/not_finite.h"
 
 namespace fastrl {
@@ -28,30 +29,40 @@ Explorer::Explorer(Exploration tables, const Sampling& sampling, const Program& 
   }
   if (tables_.limits.size() != tables_.obs.size() + 1)
     throw std::invalid_argument("a limit is missing");
+  for (const int64_t due : std::span(tables_.due, tables_.steps))
+    most_due_ = std::max(most_due_, due);
 }
 
 void Explorer::advance(Index step, Interrupt& interrupt) {
-  if (left_at_ > 0) step_seconds_ += (seconds() - left_at_ - step_seconds_) / 4;
+  if (left_at_ > 0) {
+    const double away = seconds() - left_at_;
+    step_seconds_ += (away - step_seconds_) / (step_seconds_ > 0 ? 8 : 1);
+  }
   obs_ = features_.encode(tables_.obs, step * tables_.envs);  // which checks them
-  if (step > 0) {
-    store(step - 1);
-    for (int64_t k = 0; k < tables_.due[step - 1] && replay_.ring.size() > 0; ++k) {
+  const bool overlaps = step > 0 && overlap_pays();
+  {
+    // The pool's threads spin for long after a region, and would take the other thread's core.
+    const WorkingAlone alone(overlaps);
+    if (step > 0) store(step - 1);
+    for (int64_t k = 0; step > 0 && k < tables_.due[step - 1] && replay_.ring.size() > 0; ++k) {
       learner_.update(update_++, tables_.rates, interrupt);
     }
+    if (step == tables_.steps) return;
+    act(step, interrupt);
   }
-  if (step == tables_.steps) return;
-  act(step, interrupt);
-  if (tables_.due[step] > 0 && overlap_pays()) learner_.begin_early(update_, tables_.envs);
+  if (overlaps && tables_.due[step] > 0) learner_.begin_early(update_, tables_.envs);
   left_at_ = seconds();
 }
 
-// Overlap hides up to a step, but leaves the update to one thread. Sharing it out among all gains
-// about half of the most that it could.
+// Overlap hides up to one step or most of one update, but leaves all updates to one thread.
+// Sharing them out gains about four fifths of the most that it could.
 bool Explorer::overlap_pays() const {
-  constexpr double kLeastSeconds = 10e-6;
+  constexpr double kLeastSeconds = 5e-6;
   const double threads = machine_.threads();
-  const double shared_out = update_seconds_ * (1 - 1 / threads) / 2;
-  return threads > 1 && step_seconds_ > std::max(shared_out, kLeastSeconds);
+  const double shared_out =
+      static_cast<double>(most_due_) * update_seconds_ * (1 - 1 / threads) * 0.8;
+  const double hidden = std::min(step_seconds_, update_seconds_ * 2 / 3);
+  return threads > 1 && hidden > std::max(shared_out, kLeastSeconds);
 }
 
 void Explorer::require_within_limits(int64_t row, bool ended) const {

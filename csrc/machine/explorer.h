@@ -54,7 +54,9 @@ class Explorer {
   Scratch<float> action_;
   int64_t update_;
   double update_seconds_;
-  double left_at_ = 0, step_seconds_ = 0;  // when `advance` last returned, and how long it stays away
+  int64_t most_due_ = 0;  // after any one step
+  double left_at_ = 0,
+         step_seconds_ = 0;  // when `advance` last returned, and how long it stays away
 };
 
 }  // namespace fastrl

@@ -7,7 +7,7 @@
 
 #include "core/denormals.h"
 #include "core/threads.h"
-#include "machine/cost.h"
+#include "machine/split.h"
 
 namespace fastrl {
 

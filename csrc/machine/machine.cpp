@@ -2,54 +2,19 @@
 
 #include <algorithm>
 #include <atomic>
-#include <cmath>
-#include <cstring>
-#include <ranges>
 #include <stdexcept>
 
 #include "core/denormals.h"
 #include "core/dispatch.h"
 #include "core/threads.h"
-#include "machine/cost.h"
+#include "machine/split.h"
 
 namespace fastrl {
 namespace {
 
-constexpr Index kMostShards = 8;
 constexpr Index kSlack = whole_lines(1);  // a loop may read a whole vector at the end of any memory
 
 Index blocks_of(Index rows) { return (rows + kBlockRows - 1) / kBlockRows; }
-
-struct Split {
-  Index shards;
-  bool threaded;
-};
-
-// `parts` is the number of blocks, or of groups.
-Split split(const Phase& phase, Index rows, Index parts) {
-  if (rows <= kBlockRows && phase.strands.size() == 1) return {1, false};
-  Index total = 0;
-  Index heaviest = 0;
-  for (const Code& strand : phase.strands) {
-    const Index cost = rows * cost_a_row(strand);
-    total += cost;
-    heaviest = std::max(heaviest, cost);
-  }
-  // Strands already fill two cores, and with one shard each they keep their gradients there.
-  const Index worth_a_shard = kWorthThreads * (phase.strands.size() > 1 ? 3 : 1);
-  return {std::min({1 + heaviest / worth_a_shard, parts, kMostShards}), total >= kWorthThreads};
-}
-
-// Joins one shard's part of a sum over the rows to the total.
-void combine(const Instruction& i, const float* part, float* total) {
-  if (i.opcode != Opcode::kTotal || i.operation == Operation::kAdd) {
-    const Index size = i.features * (i.opcode == Opcode::kTotal ? 1 : i.depth);
-    return kernels().optimizers->add_scaled(1, part, total, size);
-  }
-  std::transform(part, part + i.features, total, total, [&](float x, float y) {
-    return std::isnan(x) || (i.operation == Operation::kMinimum ? x < y : x > y) ? x : y;
-  });
-}
 
 }  // namespace
 
@@ -161,38 +126,39 @@ void Machine::make_room(Index shards, int threads) {
 void Machine::run_strands(const Phase& phase, const Batch& batch, Interrupt& interrupt) {
   const Index strands = std::ssize(phase.strands);
   const Index parts = program_.looping ? std::ssize(sequences_.groups) : blocks_of(batch.rows);
-  const Split plan = split(phase, batch.rows, parts);
+  const Split plan = split(program_, phase, batch.rows, parts, threads_);
   const Index shards = plan.shards;
-  const auto threads =
-      static_cast<int>(plan.threaded ? std::min<Index>(threads_, shards * strands) : 1);
-  make_room(shards, threads);
-  strands_apart_ = shards == 1 && threads > 1 ? strands : 1;
+  // One thread adds each shard to the total at once, while that is in the cache.
+  const bool alone = plan.threads == 1;
+  make_room(alone ? std::min<Index>(shards, 2) : shards, plan.threads);
+  strands_apart_ = shards == 1 && !alone ? strands : 1;
 
   std::atomic<bool> in_range{true};
   const auto run_task = [&](Index task, int thread) {
     const Code& code = phase.strands[task / shards];
     const Index shard = task % shards;
     Worker& worker = workers_[thread];
-    worker.memory[kSums] = shard == 0 ? shared() : shards_[shard - 1].data();
+    worker.memory[kSums] = shard == 0 ? shared() : shards_[alone ? 0 : shard - 1].data();
     Frame start = frame(batch, worker);
     for (Index k = shard; k < parts; k += shards, start.add = true) {
-      if (plan.threaded && interrupt.requested()) return;
+      if (plan.is_long && interrupt.requested()) return;
       const bool sound = program_.looping ? run_group(code, sequences_.groups[k], start, worker)
                                           : run_block(code, k, start, worker);
       if (!sound) in_range = false;
     }
+    if (alone && shard > 0) add_shards({&code, 1}, 1, 1);
   };
-  if (threads == 1) {
+  if (alone) {
     for (Index task = 0; task < shards * strands; ++task) run_task(task, 0);
   } else {
-    parallel_for(shards * strands, threads, [&](Index task, int thread) {
+    parallel_for(shards * strands, plan.threads, [&](Index task, int thread) {
       const FlushDenormals flush;
       run_task(task, thread);
     });
   }
   interrupt.throw_if_requested();
   if (!in_range) throw std::out_of_range("an index is out of range, in a network or a loss");
-  if (shards > 1) add_shards(phase, shards);
+  if (!alone && shards > 1) add_shards(phase.strands, shards - 1, plan.threads);
 }
 
 bool Machine::run_block(const Code& code, Index number, Frame frame, Worker& worker) const {
@@ -233,54 +199,6 @@ bool Machine::run_group(const Code& code, const Group& group, Frame frame, Worke
     rest = rest.subspan(size);
   }
   return in_range;
-}
-
-void Machine::add_shards(const Phase& phase, Index shards) {
-  for (const Instruction& i : phase.strands | std::views::join) {
-    for (Index shard = 1; i.opcode >= Opcode::kTotal && shard < shards; ++shard) {
-      combine(i, &shards_[shard - 1][i.out.at], &shared_[i.out.at]);
-    }
-  }
-}
-
-void Machine::apply(const Stage& stage, const double* rates) {
-  const FlushDenormals flush;
-  const Kernels& kernel = kernels();
-  const auto floats = [&](Index tensor) { return program_.tensors[tensor] / Index{sizeof(float)}; };
-  scales_.clear();
-  for (const Optimizer& optimizer : stage.optimizers) {
-    double squared_norm = 0;
-    for (const Slot& slot : optimizer.slots) {
-      squared_norm +=
-          kernel.optimizers->squared_norm(&shared_[slot.gradient], floats(slot.parameter));
-    }
-    scales_.push_back(clipping(squared_norm, shared_[optimizer.max_norm]));
-  }
-  kernel.instructions->run_shared(stage.assignments.data(), std::ssize(stage.assignments),
-                                  frame({}, workers_[0]));
-  for (const auto& [tensor, gain] : stage.counters) {
-    *reinterpret_cast<int64_t*>(tensors_[tensor]) += gain;
-  }
-  // Each strand's weights are stepped on a core of their own, and so stay in its cache.
-  const Index tasks = stage.optimizers.empty() ? 0 : strands_apart_;
-  parallel_for(tasks, static_cast<int>(std::min<Index>(threads_, tasks)), [&](Index task, int) {
-    const FlushDenormals flush_here;
-    SlotStepper stepper(tensors_.data(), rates);
-    for (size_t k = 0; k < scales_.size(); ++k) {
-      for (const Slot& slot : stage.optimizers[k].slots) {
-        if (slot.strand % tasks != task) continue;
-        stepper.step(slot, &shared_[slot.gradient], scales_[k], floats(slot.parameter));
-      }
-    }
-  });
-  for (const auto& [target, source, share] : stage.followers) {
-    const float tau = shared_[share];
-    if (tau == 1) {
-      std::memmove(tensors_[target], tensors_[source], program_.tensors[target]);
-    } else {
-      kernel.optimizers->follow(tau, tensors_[source], tensors_[target], floats(target));
-    }
-  }
 }
 
 }  // namespace fastrl

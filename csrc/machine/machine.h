@@ -1,8 +1,8 @@
 // Runs a program on batches of rows.
 //
 // Each block runs a whole strand while its values are in cache. Sums over rows are taken in shards:
-// shard s has every block whose number is s modulo the count, the count depends on the program and
-// the rows alone, and shards are added in order. So the bits don't depend on the number of threads.
+// shard s has every block whose number is s modulo the count, and shards are added in order.
+// split.h chooses the count so that the bits don't depend on the number of threads.
 // In a program with loops, a group of sequences takes the place of a block.
 #pragma once
 
@@ -11,6 +11,7 @@
 
 #include "core/interrupt.h"
 #include "core/scratch.h"
+#include "machine/pieces.h"
 #include "machine/program.h"
 #include "machine/sequences.h"
 
@@ -64,6 +65,11 @@ class Machine {
     Kept kept;  // of the group under way
   };
 
+  struct Gradient {
+    const float* numbers;
+    size_t optimizer;
+  };
+
   void add_worker();
   [[nodiscard]] Frame frame(const Batch& batch, const Worker& worker) const;
   void make_room(Index shards, int threads);
@@ -71,7 +77,14 @@ class Machine {
   // Both take the frame of the whole batch, and are false if an index was out of range.
   bool run_block(const Code& code, Index number, Frame frame, Worker& worker) const;
   bool run_group(const Code& code, const Group& group, Frame frame, Worker& worker) const;
-  void add_shards(const Phase& phase, Index shards);
+  // These are in sweeps.cpp.
+  void add_shards(std::span<const Code> strands, Index count, int threads);
+  void measure_gradients(const Stage& stage);
+  void step_optimizers(const Stage& stage, const double* rates);
+  void follow(const Stage& stage);
+  [[nodiscard]] Index floats(Index tensor) const {
+    return program_.tensors[tensor] / Index{sizeof(float)};
+  }
 
   const Program& program_;
   std::span<float* const> tensors_;
@@ -82,7 +95,10 @@ class Machine {
   std::vector<Scratch<float>> shards_;  // the sums of all but the first
   std::vector<Worker> workers_;
   Index strands_apart_ = 1;  // of the last phase, if each had a thread to itself
-  std::vector<double> scales_;
+  Pieces pieces_;
+  std::vector<Gradient> gradients_;
+  std::vector<double> squares_, scales_;  // of each piece of the gradients; of each optimizer
+  std::vector<SlotStep> steps_;
   const Code* frozen_ = nullptr;
   std::vector<Scratch<float>> packed_;
   std::vector<const float*> narrow_;

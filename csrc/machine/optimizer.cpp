@@ -37,15 +37,20 @@ void SlotStepper::prepare(const Slot& slot, float steps) {
   prepared_steps_ = steps;
 }
 
-void SlotStepper::step(const Slot& slot, const float* gradient, double scale, Index size) {
+SlotStep SlotStepper::next(const Slot& slot, const float* gradient, double scale) {
   const auto state = [&](size_t k) {
     return slot.state[k] < 0 ? nullptr : tensors_[slot.state[k]];
   };
   const float steps = state(0) ? *state(0) += 1 : 0;
   if (slot.rate != prepared_group_ || steps != prepared_steps_) prepare(slot, steps);
   step_.gradient_scale = static_cast<float>(slot.settings.maximize ? -scale : scale);
-  kernels().optimizers->step(step_, gradient, {state(1), state(2), state(3)},
-                             tensors_[slot.parameter], size);
+  return {step_, gradient, {state(1), state(2), state(3)}, tensors_[slot.parameter]};
+}
+
+void SlotStep::take(Index first, Index size) const {
+  const auto from = [=](float* moment) { return moment ? moment + first : nullptr; };
+  const Moments own{from(moments.mean), from(moments.square), from(moments.extra)};
+  kernels().optimizers->step(step, gradient + first, own, parameter + first, size);
 }
 
 }  // namespace fastrl

@@ -37,12 +37,23 @@ struct Optimizer {
 // What multiplies a gradient of this squared norm. Throws if that is not finite.
 double clipping(double squared_norm, double max_norm);
 
-// Steps the parameters of slots, one after another.
+// One step of a slot's parameter, which can be taken piece by piece.
+struct SlotStep {
+  void take(Index first, Index size) const;
+
+  OptimizerStep step;
+  const float* gradient;
+  Moments moments;
+  float* parameter;
+};
+
+// Prepares the steps of slots, one after another.
 class SlotStepper {
  public:
   SlotStepper(float* const* tensors, const double* rates) : tensors_(tensors), rates_(rates) {}
 
-  void step(const Slot& slot, const float* gradient, double scale, Index size);
+  // It counts the step.
+  SlotStep next(const Slot& slot, const float* gradient, double scale);
 
  private:
   void prepare(const Slot& slot, float steps);

@@ -183,6 +183,16 @@ void check_stage(const Program& program, const Stage& stage) {
 
 }  // namespace
 
+bool Stage::changes_a_tensor_twice() const {
+  std::vector<Index> changed;
+  for (const Optimizer& optimizer : optimizers) {
+    for (const Slot& slot : optimizer.slots) changed.push_back(slot.parameter);
+  }
+  for (const auto& follower : followers) changed.push_back(follower[0]);
+  std::ranges::sort(changed);
+  return std::ranges::adjacent_find(changed) != changed.end();
+}
+
 bool Program::reads(const std::vector<Index>& widths) const {
   return std::ranges::equal(inputs, widths,
                             [](Index own, Index given) { return own == 0 || own == given; });

@@ -39,6 +39,10 @@ struct Stage {
   std::vector<std::pair<Index, int64_t>> counters;  // an int64 tensor, and what it gains
   std::vector<Optimizer> optimizers;
   std::vector<std::array<Index, 3>> followers;  // a target, its source, and tau's place
+
+  // Whether any tensor is stepped twice, or follows twice, which threads couldn't do at once.
+  [[nodiscard]] bool changes_a_tensor_twice() const;
+  bool in_turn = false;  // what that has said
 };
 
 // In floats. Shared memory begins with the sums over rows, then the batch's size, then constants.

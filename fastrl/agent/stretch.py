@@ -61,7 +61,7 @@ class Stretch:
         value, (advantage, target) = engine.zeros(2 * size), engine.zeros(2, size)
         drawn = rollout.action_mask, rollout.action, rollout.distribution, rollout.log_prob
         of_rows = (None if x is None else rollout.samples(x) for x in drawn)
-        self._samples = Samples(features[:size], *of_rows, value[:size], advantage, target)
+        self._samples = Samples._make((features[:size], *of_rows, value[:size], advantage, target))
         normalizer = model.normalizer
         statistics = normalizer.count, normalizer.mean, normalizer.variance
         outcomes = rollout.reward, rollout.terminated, rollout.truncated, rollout.valid
@@ -118,7 +118,12 @@ class Stretch:
         short = self._program(routine, size % batch_size or batch_size)
         tables, apart = self._rows(samples).tables, None if short is whole else short.core
         descent = core.Descent(whole.core, apart, tables, size, order, batch_size)
-        return descent, whole.reports.index("loss"), order if planned.shuffles else None, by_position
+        return (
+            descent,
+            whole.reports.index("loss"),
+            order if planned.shuffles else None,
+            by_position,
+        )
 
     def _circumstances(self) -> tuple[Any, ...]:
         config, frozen = self._config, self._routines.model.normalizer.frozen

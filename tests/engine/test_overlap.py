@@ -1,13 +1,16 @@
 """An off-policy update that begins while a slow environment steps has the same bits."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import psutil
 import pytest
 import torch
 from gymnasium import spaces
 
 import fastrl
+from fastrl._extension import core
 from tasks import Counter, Walk, everything, vector
 
 
@@ -25,12 +28,12 @@ def slow(kind, failure_at=None):
     return Slow
 
 
-SMALL = {"hidden": (16, 16), "batch_size": 8, "warmup_steps": 20, "rollout_steps": 50, "seed": 0}
+SMALL = {"hidden": (96, 96), "batch_size": 8, "warmup_steps": 20, "rollout_steps": 50, "seed": 0}
 CHOICES = partial(slow(Counter), 9, action_space=spaces.Discrete(3))
 CASES = {
     "sac": partial(fastrl.SAC, slow(Walk)),
     "n steps, in a full ring": partial(fastrl.SAC, slow(Walk), n_step=4, capacity=70),
-    "three environments": partial(fastrl.TD3, slow(Walk), n_envs=3, n_step=2, gradient_steps=2),
+    "three environments": partial(fastrl.TD3, slow(Walk), n_envs=3, n_step=2),
     "priorities": partial(fastrl.DQN, CHOICES, priority_alpha=0.6),
     "now and then": partial(fastrl.DQN, CHOICES, update_every=3),
     "rows that are no transitions": lambda **options: fastrl.SAC(
@@ -48,6 +51,25 @@ def test_threads_change_no_bit(set_threads, case):
         return everything(agent).tolist(), seen
 
     assert trained(1) == trained(2)
+
+
+@pytest.mark.skipif(not core.threads_available(), reason="this build has no threads")
+def test_a_thread_works_during_the_steps_and_then_ends(set_threads):
+    class Counting(slow(Walk)):
+        def step(self, action):
+            counts.append(psutil.Process().num_threads())
+            return super().step(action)
+
+    def train():
+        set_threads(2)
+        agent = fastrl.SAC(Counting, **SMALL).learn(50)
+        counts.clear()
+        agent.learn(300)
+        return psutil.Process().num_threads()
+
+    counts = []
+    with ThreadPoolExecutor(1) as pool:  # whose thread has never found the cores to be scarce
+        assert pool.submit(train).result() < max(counts)
 
 
 def test_an_environments_error_undoes_the_iteration(set_threads):

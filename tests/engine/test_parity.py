@@ -153,17 +153,29 @@ def test_activations_are_accurate_over_their_whole_range(simd_level, activation)
             fastrl.PPO,
             {"batch_size": 300, "epochs": 2, "critic_lr": 1e-3},
         ),  # the last batch is one shard
-        (fastrl.PPO, {"batch_size": 200, "epochs": 2}),
+        (fastrl.PPO, {"batch_size": 200, "epochs": 2}),  # one shard, or one for each block
+        (fastrl.PPO, {"batch_size": 2500, "epochs": 2}),  # more than eight shards
+        (fastrl.PPO, {"batch_size": 500, "epochs": 1, "hidden": (300, 300)}),  # steps in pieces
         (fastrl.TRPO, {}),
     ],
 )
 def test_threads_change_no_bit(set_threads, algorithm, options):
     def trained(threads):
         set_threads(threads)
-        agent = algorithm((box(8), box(2)), hidden=(128, 128), seed=0, engine="native", **options)
+        given = {"hidden": (128, 128)} | options
+        agent = algorithm((box(8), box(2)), seed=0, engine="native", **given)
         return agent.update(random_rollout(box(8), box(2), 500, 5)), weights(agent).tolist()
 
     assert trained(1) == trained(2) == trained(5)
+
+
+def test_threads_change_no_bit_of_a_wide_off_policy_update(set_threads):
+    def trained(threads):
+        set_threads(threads)
+        agent = fastrl.SAC("Pendulum-v1", warmup_steps=95, rollout_steps=100, seed=0)
+        return weights(agent.learn(100)).tolist()
+
+    assert trained(1) == trained(2) == trained(7)
 
 
 def without(case, *names):

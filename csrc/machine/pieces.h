@@ -1,0 +1,60 @@
+// Sweeps over some arrays, cut into pieces that threads can share.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "core/denormals.h"
+#include "core/threads.h"
+
+namespace fastrl {
+
+// The cuts depend on the sizes alone.
+class Pieces {
+ public:
+  struct Piece {
+    Index item, first, size;
+    Index strand;  // the one whose core has it in its cache
+  };
+
+  void clear() {
+    all.clear();
+    floats_ = 0;
+  }
+
+  void add(Index item, Index size, Index strand = 0) {
+    for (Index first = 0; first < size; first += kSize) {
+      all.push_back({item, first, std::min(kSize, size - first), strand});
+    }
+    floats_ += size;
+  }
+
+  // Calls work(number of a piece), which reads so many `arrays`. With several `strands`, the pieces
+  // of each stay on one thread. The caller flushes its own denormals.
+  template <class Work>
+  void each(int threads, Index arrays, Index strands, const Work& work) const {
+    const Index count = std::ssize(all);
+    const Index worth = std::clamp<Index>(floats_ * arrays / kFloatsAThread, 1, threads);
+    if (worth == 1 && strands == 1) {
+      for (Index k = 0; k < count; ++k) work(k);
+      return;
+    }
+    const bool apart = strands > 1 && worth <= strands;
+    const auto used = static_cast<int>(apart ? std::min<Index>(strands, threads) : worth);
+    parallel_for(apart ? strands : count, used, [&](Index task, int) {
+      const FlushDenormals flush;
+      if (!apart) return work(task);
+      for (Index k = 0; k < count; ++k) {
+        if (all[k].strand % strands == task) work(k);
+      }
+    });
+  }
+
+  std::vector<Piece> all;
+
+ private:
+  static constexpr Index kSize = 8192, kFloatsAThread = 65536;
+  Index floats_ = 0;
+};
+
+}  // namespace fastrl
