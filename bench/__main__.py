@@ -12,7 +12,7 @@ from statistics import mean, median
 from typing import Any
 
 from bench.charts import draw_speeds
-from bench.contenders.with_limit import arithmetic_seconds
+from bench.contenders.with_limit import arithmetic_seconds, peak_flops
 from bench.peers import Worker
 from bench.workloads import KERNELS, TRAINING, Workload
 
@@ -46,16 +46,19 @@ class Contest:
         for name, settings, cores in entries.values() if trains else ():  # excludes start-up
             self.measure(name, first.task, {**settings, "steps": 1}, 0, cores)
         samples: dict[str, list[dict[str, float]]] = {key: [] for key in entries}
+        limits: dict[str, list[dict[str, float]]] = {w.name: [] for w in variants}
         until = time.monotonic() + (_TRAINING_SECONDS if trains and repeats is None else 0)
         repeats = repeats or (3 if trains else 7)
         for repeat in takewhile(lambda k: k < repeats or time.monotonic() < until, count()):
             for key, (name, settings, cores) in entries.items():
                 seed = repeat if trains else None
                 samples[key].append(self._sample(name, first.task, settings, seed, cores))
-        peers = {name: _medians(samples[name]) for name in first.peers}
+            for workload in variants:
+                limits[workload.name].append(self._limit(workload))
+        medians = {key: _medians(each) for key, each in samples.items()}
         for workload in variants:
-            limit = _medians([self._limit(workload) for _ in range(repeats)])
-            yield {"fastrl": _medians(samples[workload.name]), **peers, "limit": limit}
+            limit = _medians(limits[workload.name])
+            yield {"fastrl": medians[workload.name], **medians, "limit": limit}
 
     def _sample(
         self, name: str, task: str, settings: dict[str, Any], seed: int | None, cores: int
@@ -113,6 +116,7 @@ def _row(workload: Workload, results: Results, steps: int | None) -> str:
         shown("fastrl"),
         peers,
         shown("limit"),
+        f"{results['limit']['seconds'] / results['fastrl']['seconds']:.0%}",
         f"{ratio:.{1 + (ratio < 3)}f} × {rival}",
     )
     return f"| {' | '.join(cells)} | {target}{missed} |"
@@ -147,14 +151,16 @@ def main() -> None:
         if not any(fnmatch(name, pattern) for name in names):
             parser.error(f"no workload matches {pattern!r}; there are {', '.join(names)}")
 
+    wanted = {w.against for w in TRAINING if any(fnmatch(w.name, p) for p in arguments.patterns)}
+    arguments.patterns += wanted & set(names)
     cores = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else [0, 1]
     contest, measured = Contest(cores), []
     try:
         for unit, workloads in (("steps/s", TRAINING), ("µs", KERNELS)):
             chosen = [w for w in workloads if any(fnmatch(w.name, p) for p in arguments.patterns)]
             if chosen:
-                print(f"\n| Workload | fastrl, {unit} | Peers | Limit | Ratio | Target |")
-                print("|---" * 6 + "|")
+                print(f"\n| Workload | fastrl, {unit} | Peers | Limit | Share | Ratio | Target |")
+                print("|---" * 7 + "|")
             for _, group in groupby(chosen, lambda w: (w.task, w.settings, w.peers)):
                 variants = list(group)
                 outcomes = contest.run(variants, arguments.repeats)
@@ -167,6 +173,7 @@ def main() -> None:
     start_ups = {name: w.start_up for (name, _), w in contest.workers.items() if name != "limit"}
     imports = (f"{name} {x['version']} {x['import']:.1f} s" for name, x in start_ups.items())
     print(f"\nImports, excluded above: {', '.join(imports)}.")
+    print(f"A core's peak is {peak_flops() / 1e9:.0f} GFLOP/s.")
     if arguments.chart:
         _chart(measured, arguments.chart)
 

@@ -21,9 +21,10 @@ def _rate(steps: int, call: Callable[[], object]) -> float:
     return steps / (time.perf_counter() - started)
 
 
-def collecting(workers: int) -> float:
+def collecting(workers: int, when_ready: Callable[[], object] = tuple) -> float:
     agent = fastrl.PPO("Hopper-v5", n_envs=8, rollout_steps=256, workers=workers or None, seed=0)
-    agent.collect()
+    agent.collect(), agent.collect()
+    when_ready()
     return _rate(6 * 2048, lambda: [agent.collect() for _ in range(6)])
 
 
@@ -35,13 +36,29 @@ def training(ranks: int, when_ready: Callable[[], object] = tuple) -> float:
     return _rate(6 * 2048, lambda: agent.learn(6 * 2048, progress=False))
 
 
-def apart(copies: int) -> float:
+def _apart(copies: int, task: Callable[[int, Callable[[], object]], float], count: int) -> float:
     """The machine's own limit on workers and ranks: runs that share nothing, added up."""
     context = multiprocessing.get_context("fork")
     ready, rates = context.Barrier(copies), context.SimpleQueue()
     for _ in range(copies):
-        context.Process(target=lambda: rates.put(training(1, ready.wait))).start()
+        context.Process(target=lambda: rates.put(task(count, ready.wait))).start()
     return sum(rates.get() for _ in range(copies))
+
+
+def collecting_apart(copies: int) -> float:
+    return _apart(copies, collecting, 0)
+
+
+def training_apart(copies: int) -> float:
+    return _apart(copies, training, 1)
+
+
+def replaying(threads: int) -> float:
+    """SAC's preset, whose updates a second thread can begin during the environment's steps."""
+    torch.set_num_threads(threads)
+    config = fastrl.preset("sac", "Hopper-v5")
+    agent = fastrl.SAC("Hopper-v5", config, seed=0).learn(7000, progress=False)
+    return _rate(5000, lambda: agent.learn(5000, progress=False))
 
 
 def crowded(threads: int) -> float:
@@ -80,19 +97,29 @@ def _measure(task: str, count: int, cores: int) -> float:
     return float(subprocess.check_output(["taskset", "-c", pinned, *command], env=environment))
 
 
+_WORKERS, _RANKS, _APART = ("collecting", 2, 2), ("training", 2, 2), ("collecting_apart", 2, 2)
+_ROWS = (  # a title, two measurements, and the target for the second over the first
+    ("Collecting Hopper-v5: one process, two workers", ("collecting", 0, 1), _WORKERS, 0),
+    ("The same: two separate runs, two workers", _APART, _WORKERS, 0.95),
+    ("PPO on Hopper-v5: one rank, two ranks", ("training", 1, 1), _RANKS, 1.6),
+    ("The same: one run, two separate runs", ("training", 1, 1), ("training_apart", 2, 2), 0),
+    ("SAC on Hopper-v5: one thread, two", ("replaying", 1, 1), ("replaying", 2, 2), 0),
+    (
+        "ppo-record on two busy cores: one thread, two",
+        ("crowded", 1, 2),
+        ("crowded", 2, 2),
+        1 / 1.3,
+    ),
+)
+
+
 def main() -> None:
-    print("| Steps a second | One | Two | Ratio | Target |\n" + "|---" * 5 + "|")
-    for title, task, one, many, target in (
-        ("Collecting Hopper-v5: one process, two workers", "collecting", (0, 1), 2, 1.7),
-        ("The same with four workers", "collecting", (0, 1), 4, 0),
-        ("PPO on Hopper-v5: one rank, two ranks", "training", (1, 1), 2, 1.6),
-        ("The same as separate runs: one, two", "apart", (1, 1), 2, 0),
-        ("ppo-record on two busy cores: one thread, two threads", "crowded", (1, 2), 2, 1 / 1.3),
-    ):
-        pairs = [(_measure(task, *one), _measure(task, many, 2)) for _ in range(7)]
-        a, b = map(median, zip(*pairs, strict=True))
-        aim = f"{target:.2g} ×" * bool(target) + " **missed**" * (b / a < target)
-        print(f"| {title} | {a:,.0f} | {b:,.0f} | {b / a:.2f} × | {aim} |", flush=True)
+    print("| Steps a second | First | Second | Ratio | Target |\n" + "|---" * 5 + "|")
+    for title, first, second, target in _ROWS:
+        pairs = [(_measure(*first), _measure(*second)) for _ in range(7)]
+        (a, b), ratio = map(median, zip(*pairs, strict=True)), median(y / x for x, y in pairs)
+        aim = f"{target:.2g} ×" * bool(target) + " **missed**" * (ratio < target)
+        print(f"| {title} | {a:,.0f} | {b:,.0f} | {ratio:.2f} × | {aim} |", flush=True)
 
 
 if __name__ == "__main__":

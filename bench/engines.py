@@ -1,10 +1,7 @@
 """Both engines by network size: the native one's share of this core's peak, and its lead."""
 
-import subprocess
-import tempfile
 import time
 from collections.abc import Callable
-from pathlib import Path
 from statistics import median
 
 import numpy as np
@@ -13,18 +10,11 @@ from gymnasium.spaces import Box
 
 import fastrl
 from bench.contenders import with_fastrl
+from bench.contenders.with_limit import peak_flops
 from bench.inputs import ACTION, OBS
 
 _WIDTHS, _BATCHES, _ROWS = (32, 64, 128, 256, 512, 1024, 1536), (64, 256, 1024, 4096), 4096
 _ENGINES = ("native", "torch")
-
-
-def _peak() -> float:
-    """FLOP/s of nothing but multiply-adds."""
-    with tempfile.TemporaryDirectory() as folder:
-        source, program = Path(__file__).with_name("peak.c"), Path(folder) / "peak"
-        subprocess.run(["cc", "-O3", "-march=native", source, "-o", program], check=True)
-        return max(float(subprocess.check_output(program)) for _ in range(3))
 
 
 def _seconds(*calls: Callable[[], object]) -> list[float]:
@@ -74,7 +64,7 @@ def _bcq_cell(width: int) -> str:
 
 def main() -> None:
     torch.set_num_threads(1)
-    peak = _peak()
+    peak = peak_flops()
     print(f"The peak is {peak / 1e9:.0f} GFLOP/s.\n")
     print("| Width |", *(f"PPO, batch {batch:,} |" for batch in _BATCHES), "BCQ |")
     print("|---" * (2 + len(_BATCHES)) + "|")

@@ -10,7 +10,9 @@ class Workload:
     task: str  # the function that each contender defines for it
     settings: dict[str, Any]
     peers: tuple[str, ...]
-    target: float | None  # times as fast as `against`, or else as the best peer
+    target: (
+        float | None
+    )  # times as fast as `against`, a peer or a neighbour, or else as the best peer
     against: str | None = None
     ours: dict[str, Any] = field(default_factory=dict)  # settings that only fastrl has
     update_target: float | None = None  # adds a row for the updates alone
@@ -67,6 +69,7 @@ _SMALL = {"steps": 400, "hidden": [64, 64], "vae_hidden": [64, 64]}
 _PAPER = {"steps": 50, "hidden": [400, 300], "vae_hidden": [750, 750]}
 _NARROW = {"hidden": [64, 64], "batch_size": 100}
 _WIDE = {"hidden": [256, 256], "batch_size": 256}
+_AS_SB3 = {**_WIDE, "env": "HalfCheetah-v5", "steps": 600, "warmup_steps": 100, "lr": 3e-4}
 
 # Neighbours that differ only for fastrl share their peers' runs.
 TRAINING = [
@@ -81,24 +84,26 @@ TRAINING = [
         1.5,
         ours={"engine": "torch"},
     ),
-    Workload("ppo-record", "ppo_record", _RECORD | _COMPILED, ("rltools",), 1.3),
-    Workload("ppo-record-2-cores", "ppo_record", _RECORD | _COMPILED, ("rltools",), 2, cores=2),
-    Workload("ppo-record-gym", "ppo_record", _RECORD, ("rltools",), 1.1),
+    Workload("ppo-record", "ppo_record", _RECORD | _COMPILED, ("rltools",), 1.75),
+    Workload("ppo-record-2-cores", "ppo_record", _RECORD | _COMPILED, ("rltools",), 2.7, cores=2),
+    Workload("ppo-record-gym", "ppo_record", _RECORD, ("rltools",), 1.25),
     Workload("recurrent", "recurrent", _RECURRENT, ("sb3",), 40),
     Workload(
         "recurrent-128", "recurrent", _RECURRENT, ("sb3",), None, ours={"sequence_steps": 128}
     ),
     Workload("small-images", "ppo_boards", _BOARDS, ("sb3",), 3),
-    Workload("a2c-gym", "a2c", _A2C, ("sb3",), 8),
-    Workload("a2c-compiled", "a2c", _A2C, ("sb3",), 40, ours=_COMPILED),
+    Workload("a2c-gym", "a2c", _A2C, ("sb3",), 13),
+    Workload("a2c-compiled", "a2c", _A2C, ("sb3",), 90, ours=_COMPILED),
     Workload("trpo", "trpo", _TRPO, ("sb3",), 7, update_target=5),
     Workload("sac", "sac", {**_REPLAY, **_COMPILED, "steps": 10_000}, ("rltools",), 1.2),
     Workload("sac-gym", "sac", _REPLAY, ("sb3",), None),
+    Workload("sac-wide", "sac", _AS_SB3, ("sb3",), 4.5),
+    Workload("sac-wide-2-cores", "sac", _AS_SB3, ("sb3",), 1.7, against="sac-wide", cores=2),
     Workload("td3-gym", "td3", _REPLAY, ("sb3",), None),
     Workload("dqn-gym", "dqn", {**_REPLAY, "env": "CartPole-v1"}, ("sb3",), None),
     Workload("dqn-frames", "dqn_frames", _FRAMES, ("sb3",), 1.3),
     Workload("bcq-small", "bcq", _SMALL, ("d3rlpy",), 6),
-    Workload("bcq-paper", "bcq", _PAPER, ("d3rlpy",), 1.4),
+    Workload("bcq-paper", "bcq", _PAPER, ("d3rlpy",), 1.6),
     Workload("iql-small", "iql", {**_NARROW, "steps": 1000}, ("d3rlpy",), 15),
     Workload("iql-wide", "iql", {**_WIDE, "steps": 300}, ("d3rlpy",), 1.8),
     Workload("td3bc-small", "td3bc", {**_NARROW, "steps": 1000}, ("d3rlpy",), 15),
@@ -129,14 +134,14 @@ _ROWS = {"rows": 1_000_000}
 KERNELS = [
     _gae(2048, 1, 2),
     _gae(128, 8, 1, against="tianshou"),
-    _gae(128, 1024, 2.5),
+    _gae(128, 1024, 3),
     _gae(1024, 4096, 1.2),
     _gae(1_000_000, 1, 3),
     _cg(1, 64, 10, 10),
-    _cg(4096, 8, 8, 5),
-    _cg(256, 64, 10, 2.5),
+    _cg(4096, 8, 8, 12),
+    _cg(256, 64, 10, 4),
     _cg(64, 256, 10, 2),
     Workload("ring-add", "ring_add", _ROWS, ("sb3", "cpprb"), 2),
-    Workload("ring-sample", "ring_sample", _ROWS, ("sb3", "cpprb"), 8),
+    Workload("ring-sample", "ring_sample", _ROWS, ("sb3", "cpprb"), 9),
     Workload("replay-priority", "replay_priority", _ROWS, ("cpprb",), 8),
 ]

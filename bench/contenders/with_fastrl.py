@@ -62,7 +62,7 @@ def trpo(**settings: Any) -> Training:
 
 
 def sac(**settings: Any) -> Training:
-    return _training(fastrl.SAC, hidden=(64, 64), temperature=0.5, **settings)
+    return _training(fastrl.SAC, **{"hidden": (64, 64), "temperature": 0.5} | settings)
 
 
 def td3(**settings: Any) -> Training:

@@ -1,7 +1,11 @@
 """What no implementation can beat by much: the environment, the arithmetic, moving the bytes."""
 
+import subprocess
+import tempfile
 from collections.abc import Callable
+from functools import cache
 from itertools import cycle, pairwise
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
@@ -11,7 +15,14 @@ from bench.inputs import ACTION, BATCH, OBS
 
 VERSION = np.__version__
 
-_FLOPS = 65e9  # what one AVX2 core sustains on 64-wide layers
+
+@cache
+def peak_flops() -> float:
+    """Measures a core's FLOP/s on nothing but multiply-adds."""
+    with tempfile.TemporaryDirectory() as folder:
+        source, program = Path(__file__).parent.with_name("peak.c"), Path(folder) / "peak"
+        subprocess.run(["cc", "-O3", "-march=native", source, "-o", program], check=True)
+        return max(float(subprocess.check_output(program)) for _ in range(5))
 
 
 def env_step(env: str) -> Callable[[], object]:
@@ -74,7 +85,9 @@ def arithmetic_seconds(task: str, env: str | None = None, **settings: Any) -> fl
         )
     else:
         work = (policy + critic) * (1 + 3 * settings.get("epochs", 1))
-    return 2 * work / _FLOPS
+    if "warmup_steps" in settings:  # which takes no updates
+        work *= max(1 - settings["warmup_steps"] / settings["steps"], 0)
+    return 2 * work / peak_flops()
 
 
 def _copying(size: int) -> Callable[[], object]:

@@ -75,14 +75,16 @@ def trpo(
     )
 
 
-def _replaying(algorithm: Any, warmup_steps: int, lr: float, **settings: Any) -> Training:
+def _replaying(
+    algorithm: Any, warmup_steps: int, lr: float, hidden: Any = (64, 64), **settings: Any
+) -> Training:
     return _training(
         algorithm,
         n_envs=1,
         learning_starts=warmup_steps,
         learning_rate=lr,
         train_freq=1,
-        policy_kwargs={"net_arch": [64, 64]},
+        policy_kwargs={"net_arch": list(hidden)},
         **settings,
     )
 

@@ -27,7 +27,7 @@ _UNHOOK = "remove the hook; for weight_norm, use that of torch.nn.utils.parametr
 
 # These come from bench/convolutions.py. The second is in multiply-adds for a row.
 _MOST_PIXELS, _HEAVY_CONVOLUTIONS = 1 << 18, 4e6
-_BLOCK_ROWS, _MOST_SHARDS = 64, 8  # csrc/cpu/dense.h and csrc/machine/machine.cpp
+_BLOCK_ROWS, _FEW_SHARDS, _BLOCKS_A_SHARD = 64, 8, 4  # csrc/cpu/dense.h and csrc/machine/split.cpp
 
 
 def refusal_of_networks(model: Model) -> Refusal | None:
@@ -67,7 +67,8 @@ def refusal_of_modules(model: Model) -> Refusal | None:
 
 def refusal_of_convolutions(routine: Routine, program: Program, rows: int) -> Refusal | None:
     """Why torch would be faster, if so: it shares even a small batch out among all its threads."""
-    usable = len(program.convolved) * min(-(-rows // _BLOCK_ROWS), _MOST_SHARDS)
+    blocks = -(-rows // _BLOCK_ROWS)
+    usable = len(program.convolved) * min(blocks, max(_FEW_SHARDS, blocks // _BLOCKS_A_SHARD))
     threads = torch.get_num_threads()
     if max(program.convolved, default=0) < _HEAVY_CONVOLUTIONS or threads < 2 * usable:
         return None
