@@ -154,9 +154,15 @@ bool Replay::draw_early(std::span<int64_t> ids, Index coming, float* weights) {
   std::fill_n(weights, ids.size(), 1.F);
   const auto settled = [&](int64_t id) {
     if (id >= ring.added()) return false;
-    const Index envs = std::ssize(open_rows);
-    return (ring.added() - id) / envs > n_step_ + 1;  // its n steps reach no open row
+    for (Index steps = 0; steps < n_step_; ++steps) {
+      const int64_t link = header(id).link;
+      if (link < 0) return std::ranges::find(open_rows, id) == open_rows.end();
+      id = link;
+    }
+    return true;
   };
+  if (coming == 0) return true;
+  for (const int64_t id : ids) __builtin_prefetch(ring.row(std::min(id, ring.added())));
   return std::ranges::all_of(ids, settled);
 }
 

@@ -152,8 +152,9 @@ class OnPolicyAgent(OnPolicyUpdate[ConfigT, StatsT]):
             finally:
                 self._reward_scale, iteration = stretch.learned()
                 self._steps += (iteration - self._iteration) * size
-                self._iteration, self._progress = iteration, collector.progress
+                self._iteration = iteration
             returns += ended
+            self._progress = declined.progress if declined else collector.progress
             self._source.longest_episode = max([self._source.longest_episode, *lengths])
             if declined:
                 self._update(declined.rollout, declined.episodes, True, True)

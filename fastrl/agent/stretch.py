@@ -49,6 +49,8 @@ class Stretch:
         recoded = any(actions.offsets) or actions.family == "bernoulli"
         if unusual or recoded or not buffer or buffer.rows != size or not routines.packs(size):
             raise NeedsPythonError
+        if not buffer.valid.all() or {"gamma", "gae_lambda"} & config.schedules.keys():
+            raise NeedsPythonError  # it would end at once
         self._engine, self._routines, self._streams = engine, routines, streams
         self._collector, self._buffer, self._config = collector, buffer, config
         self._shuffles, self._steps_booked = sum(x.shuffles for x in descents), 0

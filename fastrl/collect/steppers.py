@@ -100,10 +100,6 @@ class ListStepper:
         self.history = History(envs, vector=False)
         self._recorders, self._record_key = list(map(recorder_of, envs)), record_key(envs[0])
         self._checked_by_gymnasium = from_id
-        self._bound: tuple[RolloutBuffer, core.ListStepper] | None = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_bound": None}
 
     def start(self, buffer: RolloutBuffer, seed: int) -> None:
         self.history.before_seeding(seed)
@@ -142,9 +138,7 @@ class ListStepper:
 
     def run(self, buffer: RolloutBuffer, acting: Acting) -> None:
         self.history.before_rollout()
-        if self._bound is None or self._bound[0] is not buffer:
-            self._bound = buffer, self._in_the_core(buffer)
-        native = self._bound[1]
+        native = self._in_the_core(buffer)
         dtype = np.int64 if _is_int(buffer.actions) else buffer.actions.env_dtype
         match acting.natively():
             case core.Actor() as actor, actions if actions.dtype == dtype:
@@ -159,7 +153,6 @@ class ListStepper:
         self.history.after_rollout(buffer, acting.drawn[0])
         if self._checked_by_gymnasium:
             self._envs, self._checked_by_gymnasium = list(map(_unchecked, self._envs)), False
-            self._bound = None
 
     def _write_step(self, buffer: RolloutBuffer, t: int, i: int, result: Any) -> None:
         row = t * buffer.envs + i

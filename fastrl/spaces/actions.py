@@ -74,7 +74,7 @@ class ActionLayout(Leaf):
         """In the space's dtype, and never the rollout's memory: environments may write to it."""
         if self.map and self.env_dtype.kind != "f":
             mapped = np.rint(mapped)
-        return mapped.astype(self.env_dtype, copy=not self.map)
+        return mapped.astype(self.env_dtype)
 
     def to_env(self, drawn: NDArray[Any]) -> NDArray[Any]:
         mapped = self.room_for_mapped(drawn)

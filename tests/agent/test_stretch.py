@@ -1,9 +1,11 @@
 """Iterations that nobody watches run in stretches, with the bits of ordinary ones."""
 
+import gc
 import os
 import signal
 import threading
 import warnings
+import weakref
 from functools import partial
 
 import gymnasium as gym
@@ -50,6 +52,18 @@ class Rewarded(fastrl.A2C):
         return -(distribution.log_prob(batch.action) * batch.reward).mean()
 
 
+class Delayed(gym.vector.VectorWrapper):
+    """Keeps the arrays of its actions for longer than a rollout."""
+
+    def __init__(self, env):
+        super().__init__(env)
+        self.queue = [np.zeros((3, 1), np.float32)] * 8
+
+    def step(self, action):
+        self.queue.append(action)
+        return self.env.step(self.queue.pop(0))
+
+
 def own_critic():
     torch.manual_seed(0)
     return nn.Sequential(nn.Linear(3, 8), nn.LayerNorm(8), nn.GELU(), nn.Linear(8, 1))
@@ -73,6 +87,7 @@ STRETCHED = {
     "shuffled": partial(PPO, "Pendulum-v1", **SHORT),
     "by minibatch": partial(PPO, "CartPole-v1", normalize_advantage="batch"),
     "shuffled on gymnasium": partial(PPO, Walk, value_clip=0.2),
+    "kept actions": lambda **options: A2C(Delayed(vector([Walk] * 3, "SameStep")), **options),
     "masks": partial(A2C, partial(Guess, box(2), spaces.Discrete(4), masked=True)),
     "nested": partial(A2C, partial(Guess, NESTED, spaces.MultiDiscrete([2, 3]))),
     "own network": lambda **options: A2C("Pendulum-v1", critic=own_critic(), **options),
@@ -90,6 +105,8 @@ OTHERS = {
     "subsets": partial(A2C, "CartPole-v1", batch_size=7),
     "trpo": partial(fastrl.TRPO, "CartPole-v1"),
     "memory": partial(A2C, "CartPole-v1", memory="gru", memory_size=4),
+    "gymnasium's vector": lambda **options: A2C(gym.make_vec("CartPole-v1", 3), **options),
+    "scheduled lambda": partial(A2C, "CartPole-v1", schedules={"gae_lambda": "linear"}),
     "offset actions": partial(A2C, partial(Counter, action_space=spaces.Discrete(3, start=5))),
     "rows that are no transitions": lambda **options: A2C(
         vector([partial(Counter, 17)] * 3, "NextStep"), **options
@@ -114,6 +131,7 @@ def watched(agent, steps):
 def assert_same(a, b):
     assert torch.equal(everything(a), everything(b))
     assert a._streams.state_dict() == b._streams.state_dict()
+    np.testing.assert_array_equal(a._progress, b._progress)
     assert (a._iteration, a._source.longest_episode) == (b._iteration, b._source.longest_episode)
 
 
@@ -138,6 +156,13 @@ def test_a_checkpoint_after_a_stretch_resumes_exactly(backend):
     make = partial(A2C, "CartPole-v1", env_backend=backend, **SMALL)
     make().learn(ITERATIONS * ROWS).save("agent")
     assert_same(fastrl.load("agent").learn(5 * ROWS), watched(make(), (ITERATIONS + 5) * ROWS))
+
+
+def test_an_agent_leaves_no_environment_behind():
+    alive = weakref.WeakSet()
+    A2C(lambda: alive.add(env := Walk()) or env, **SMALL).learn(10 * ROWS).close()
+    gc.collect()
+    assert not alive
 
 
 def test_evaluations_come_at_the_same_steps():

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 import fastrl
 from fastrl._extension import core
-from tasks import Counter, Walk, everything, vector
+from tasks import Counter, Walk, everything, random_dataset, vector
 
 
 def slow(kind, failure_at=None):
@@ -49,6 +49,19 @@ def test_threads_change_no_bit(set_threads, case):
         agent, seen = CASES[case](**SMALL), []
         agent.learn(400, callback=seen.append)
         return everything(agent).tolist(), seen
+
+    assert trained(1) == trained(2)
+
+
+def test_rows_that_are_added_in_bulk_hide_no_open_episode(set_threads):
+    def trained(threads):
+        set_threads(threads)
+        options = SMALL | {"n_envs": 4, "n_step": 5, "capacity": 400, "rollout_steps": 6}
+        agent = fastrl.DQN(partial(slow(Counter), 10**6), **options)
+        data = random_dataset(agent.observation_space, agent.action_space, 40)
+        for _ in range(25):
+            agent.learn(24).add_dataset(data)
+        return everything(agent).tolist()
 
     assert trained(1) == trained(2)
 
