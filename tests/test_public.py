@@ -40,6 +40,7 @@ def members(kind):
     """What a class defines or inherits from private ones, by how it is called."""
     public = [*NAMES.values(), *(() if kind in NAMES.values() else FOR_AUTHORS.values())]
     bases = [x for x in kind.__mro__ if x.__module__.startswith("fastrl")]
+    public += () if kind is fastrl.Agent else fastrl.Agent.__mro__
     bases = [x for x in bases if x is kind or x not in public]
     for name in sorted({name for base in bases for name in vars(base)}):
         member = getattr(kind, name, None)
