@@ -23,10 +23,17 @@ def integer(name: str, value: object, low: int, high: int = 2**62) -> int:
     return int(value)
 
 
+def step_count(name: str, value: object, low: int) -> int:
+    """Returns a checked number of steps, which may be written as a whole float such as 1e6."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    return integer(name, value, low)
+
+
 def number(
     name: str, value: object, low: float, high: float = math.inf, *, ends: str = "[)"
 ) -> float:
-    """A real number in an interval, whose `ends` are open or closed as in mathematics."""
+    """Returns a checked number in an interval, whose `ends` are written as in mathematics."""
     if type(value) is not float and (isinstance(value, bool) or not isinstance(value, Real)):
         raise TypeError(f"{name} must be a number, got {value!r}")
     x = float(value)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl._arguments import integer, number
+from fastrl._arguments import integer, number, step_count
 from fastrl._caller import first_level_outside
 from fastrl.agent.fitted_q import FittedQ, horizon_of
 from fastrl.agent.logged_actions import LoggedActions
@@ -27,14 +27,15 @@ _NEGLIGIBLE = 1e-3  # of the discount that is left where episodes are cut
 
 @dataclass(frozen=True)
 class Estimate:
-    """A policy's value, as a dataset tells it.
+    """A policy's value as `fastrl.estimate` finds it from a dataset, with its uncertainty.
 
     Attributes:
-        value: the discounted return from the first observations of the dataset's episodes.
-        low, high: a 95% interval for the chance in the data and in the fit. It doesn't cover the
-            error that comes of actions which the data doesn't hold.
-        support: the share of logged observations at which the policy acts nearly as the log did
-            at some similar observation.
+        value: The discounted return from the first observations of the dataset's episodes.
+        low: The lower end of a 95% interval for the chance in the data and in the fit. The interval
+            doesn't cover the error that comes of actions which the data doesn't hold.
+        high: The upper end of the 95% interval.
+        support: The share of logged observations at which the policy acts nearly as the log did at
+            some similar observation.
     """
 
     value: float
@@ -63,11 +64,15 @@ def estimate(
     Like a critic's, the value counts the rewards that would have come after a time limit.
 
     Args:
-        actor: an agent, which acts deterministically, or a function from a batch of observations
-            to actions. None is the policy that made the log.
-        steps: updates of the critics; None is 200 for each step of the horizon 1/(1 − gamma).
-        hidden: their layer sizes.
-        progress: as for `learn`.
+        actor: An agent, which acts deterministically, or a function from a batch of observations to
+            actions. None is the policy that made the log.
+        dataset: The logged transitions, which must have rewards.
+        gamma: The discount for each step.
+        steps: The number of the critics' updates. None is 200 for each step of the horizon 1/(1 −
+            gamma).
+        seed: The seed of the fit. None draws one.
+        hidden: The sizes of the critics' hidden layers.
+        progress: Whether to show the progress, as for `learn`.
     """
     if not isinstance(dataset, Dataset):
         hint = ": read it with fastrl.load_dataset" * isinstance(dataset, str)
@@ -118,8 +123,7 @@ def _steps_for(data: Dataset, gamma: float, steps: int | None) -> int:
         )
     horizon = horizon_of(data, gamma)
     usual = int(np.clip(round(_USUAL_STEPS * horizon, -2), _LEAST_DEFAULT, _MOST_DEFAULT))
-    whole = isinstance(steps, float) and steps % 1 == 0
-    steps = usual if steps is None else integer("steps", int(steps) if whole else steps, 1)
+    steps = usual if steps is None else step_count("steps", steps, 1)
     if steps < (fewest := round(_FEWEST_STEPS * horizon)):
         warnings.warn(
             f"{steps:,} steps are too few for an estimate to see {horizon:,.0f} steps ahead: give "
@@ -148,7 +152,10 @@ def _logged_values(
 
 
 def _summary(values: NDArray[np.float64], share: float) -> Estimate:
-    """From [episodes, critics] values. Each critic has seen one resampling of the data."""
+    """Returns the Estimate that [episodes, critics] values give.
+
+    Each critic has seen one resampling of the data.
+    """
     by_episode, by_critic = values.mean(1), values.mean(0)
     margins = _margin(by_episode) / np.sqrt(len(by_episode)), _margin(by_critic)
     value, margin = float(values.mean()), float(np.hypot(*margins))

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fastrl.data.columns import CATEGORIES, NUMBERS, columns_of, listed, natural, plain
 from fastrl.data.inferred_spaces import MOST_CHOICES
-from fastrl.data.log import Keys, Log, Place
+from fastrl.data.log import Keys, Log, Place, keys_of
 from fastrl.data.numerals import MISSING
 from fastrl.spaces.observations import ObservationLayout
 
@@ -115,7 +115,7 @@ def _names(log: Log, columns: Sequence[str]) -> list[str]:
 
 
 def _encoded(log: Log, columns: Sequence[str], named_as: Sequence[str]) -> NDArray[Any]:
-    """[rows, columns] of each cell's position among the names, with NaN where it is missing."""
+    """Returns each cell's position among the names as [rows, columns], or NaN if it is missing."""
     table = []
     for column, owner in zip(columns, named_as, strict=True):
         text, names = log.texts[column], log.categories[owner]
@@ -148,7 +148,7 @@ def _first_choices(
     log: Log, space: Space[Any], path: Keys, columns: list[str], orders: Mapping[str, list[str]]
 ) -> list[int]:
     """The number of each column's first choice in a given space, which the names must fit."""
-    leaves = {tuple(map(str, leaf.path)): leaf for leaf in ObservationLayout(space).leaves}
+    leaves = {keys_of(leaf): leaf for leaf in ObservationLayout(space).leaves}
     sizes = [len(log.categories[column]) for column in columns]
     if path not in leaves or len(leaves[path].choices) != len(columns):
         raise ValueError(

@@ -15,7 +15,7 @@ from fastrl._extras import needed
 from fastrl.data.array_files import SPACES
 from fastrl.data.assembly import Rows
 from fastrl.data.columns import Planner
-from fastrl.data.log import Log, action_parts, require_loadable, stored_places
+from fastrl.data.log import Log, action_parts, keys_of, require_loadable, stored_places
 from fastrl.data.minari_folder import require_minari_writable, write_minari
 from fastrl.files.atomic import replacing
 from fastrl.files.state_file import PathLike, read_state, reading, write_state
@@ -83,7 +83,10 @@ def _spaces(rows: Rows) -> dict[str, Any]:
 
 
 def _tables(rewarded: bool) -> list[str]:
-    """Zeros are not stored for missing rewards, since an earlier release would learn from them."""
+    """Returns the names of the tables that a file holds.
+
+    Zeros are not stored for missing rewards, since an earlier release would learn from them.
+    """
     return [name for name in _TABLES if rewarded or name not in ("reward", "returns")]
 
 
@@ -98,12 +101,15 @@ def _state(rows: Rows) -> dict[str, Any]:
 
 
 def read_own(path: Path, planner: Planner) -> Log:
-    """The log keeps the episodes' returns and lengths from before any row was dropped."""
+    """Reads a dataset in fastrl's own format.
+
+    The log keeps the episodes' returns and lengths from before any row was dropped.
+    """
     require_loadable(path.stat().st_size)
     state = read_state(path, "dataset")
     with reading(path):
         layout = ObservationLayout(space_from_state(state["observation_space"]))
-        keys = [tuple(map(str, leaf.path)) for leaf in layout.leaves]
+        keys = list(map(keys_of, layout.leaves))
         obs, finals = (
             {key: x.numpy() for key, x in zip(keys, state[name], strict=True)}
             for name in ("obs", "finals")

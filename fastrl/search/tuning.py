@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from fastrl._arguments import integer
+from fastrl._arguments import integer, step_count
 from fastrl.agent.base import Agent
 from fastrl.agent.offline import OfflineAgent
 from fastrl.algorithms.registry import algorithm_named
@@ -31,16 +31,16 @@ _EPISODES = 10
 
 @dataclass(frozen=True, eq=False)
 class Tuning:
-    """What a search has found. Printing it gives the winner, and the verdict of the fresh seeds.
+    """The result of `tune`. Printing it gives the winner, and the verdict of the fresh seeds.
 
     Attributes:
-        options: the winner's values of the searched options.
-        config: the whole config with those values, for the algorithm's constructor.
-        comparison: of the runs "best" and "defaults" on fresh seeds.
-        winner: the winner's entry of `trials`. Its score includes the search's luck.
-        trials: for each a dict of its `trial` number, `outcome`, `score`, `seconds`, `options`
-            and `error`.
-        study: Optuna's, as for its plots.
+        options: The winner's values of the searched options.
+        config: The whole config with those values, for the algorithm's constructor.
+        comparison: The Comparison of the runs "best" and "defaults" on fresh seeds.
+        winner: The winner's entry of `trials`. Its score includes the search's luck.
+        trials: A dict for each trial, with its `trial` number, `outcome`, `score`, `seconds`,
+            `options` and `error`.
+        study: Optuna's own study, as for its plots.
     """
 
     options: dict[str, Any]
@@ -88,31 +88,34 @@ def tune(
     """Searches for an algorithm's best options, and confirms them on fresh seeds.
 
     Args:
-        algorithm: a class, which may be your own, or a name such as "ppo".
-        source: a gymnasium id or a function that makes an environment; offline, a Dataset.
-        config: the defaults, such as a preset, on top of which the options are searched.
-        trials: how many in all. A search that is run again goes on until it has so many.
-        steps: the length of each run.
-        seeds: each trial has a run for each, and scores their mean.
-        space: a dict or a TOML file that gives each option a list of choices, or a dict of `low`,
+        algorithm: A class, which may be your own, or a name such as "ppo".
+        source: A gymnasium id or a function that makes an environment; offline, a Dataset.
+        config: The defaults, such as a preset, on top of which the options are searched.
+        trials: The number of trials in all. A search that is run again goes on until it has so
+            many.
+        steps: The length of each run, as for `learn`.
+        seeds: The seeds of each trial's runs, whose mean is its score.
+        space: A dict or a TOML file that gives each option a list of choices, or a dict of `low`,
             `high` and `log`. None is the `search_space` of the algorithm's config.
-        out: a folder for the study, the confirming runs and `best.toml`.
-        jobs: trials that run at once; None is one for each usable core.
-        prune: whether a trial stops early where it trails half of the others.
-        fresh_seeds: how many the winner and the defaults each get at the end.
-        eval_env: where runs are scored. None is the source, or offline `fastrl.estimate`.
-        eval_episodes, eval_max_episode_steps, estimate_steps: as for `learn`.
-        storage, study: a storage of Optuna's, its URL or a journal's path, and a name within it.
-            All processes that give the same ones share the search.
-        progress: False shows nothing.
-        options: fixed for all runs, and not searched. They go to the constructor.
+        out: A folder for the study, the confirming runs and `best.toml`.
+        jobs: The number of trials that run at once. None is one for each usable core.
+        prune: Whether a trial stops early where it trails half of the others.
+        fresh_seeds: The number of new seeds that the winner and the defaults each get at the end.
+        eval_env: The environment that scores runs. None is the source, or offline
+            `fastrl.estimate`.
+        eval_episodes: The number of episodes that score a run.
+        eval_max_episode_steps: The step at which such an episode is cut, as for `learn`.
+        estimate_steps: The number of updates of each estimate, as for `learn`.
+        storage: A storage of Optuna's, its URL or a journal's path. All processes that give the
+            same `storage` and `study` share the search.
+        study: The search's name within the storage.
+        progress: Whether to show the progress. Only False hides it.
+        **options: Keywords for the constructor, which are fixed for all runs and not searched.
     """
     kind = algorithm_named(algorithm.lower()) if isinstance(algorithm, str) else algorithm
     config = _base_config(kind, config, options)
     trials, fresh_seeds = integer("trials", trials, 1), integer("fresh_seeds", fresh_seeds, 1)
-    steps = integer(
-        "steps", int(steps) if isinstance(steps, float) and steps % 1 == 0 else steps, 1
-    )
+    steps = step_count("steps", steps, 1)
     if not isinstance(seeds, Iterable) or not (seeds := list(seeds)):
         raise TypeError(f"seeds must be a list of seeds, such as range(3), got {seeds!r}")
     seeds = sorted({integer("each of seeds", x, 0) for x in seeds})
@@ -189,7 +192,7 @@ def _given_space(experiment: Experiment, given: Any) -> Space:
 
 
 def _probed(experiment: Experiment) -> Probe:
-    """In a worker, since a process that has used a GPU can't fork others that do."""
+    """Probes the experiment in a worker, since a process that has used a GPU can't fork."""
     importlib.import_module("torch._dynamo")  # which each worker's first optimizer would wait for
     with Workers(1, lambda *_: experiment.probe()) as workers:
         probe: Probe = dict(workers.each([("", None)]))[""]
@@ -197,7 +200,7 @@ def _probed(experiment: Experiment) -> Probe:
 
 
 def _default_space(experiment: Experiment, probe: Probe) -> Space:
-    """It leaves out what the user has fixed, and what has no effect."""
+    """Returns the config's search space, without options that are fixed or have no effect."""
     config, left_out = experiment.config, {*experiment.keywords, *probe.unused_options}
     if experiment.keywords.get("init_from"):
         left_out |= fixed_options(type(config))

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 import torch
 
-from fastrl._arguments import integer
+from fastrl._arguments import step_count
 from fastrl._extension import __version__
 from fastrl.config.base import UNSTORABLE
 from fastrl.config.options import FLAG
@@ -43,8 +43,7 @@ class Plan:
             "estimate_steps",
         ):
             if (value := getattr(self, name)) is not None or name == "eval_episodes":
-                whole = isinstance(value, float) and value % 1 == 0
-                setattr(self, name, integer(name, int(value) if whole else value, 1))
+                setattr(self, name, step_count(name, value, 1))
         for name, given in (
             ("save_every", self.save_every),
             ("tensorboard", FLAG.check("tensorboard", self.tensorboard)),
