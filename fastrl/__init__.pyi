@@ -200,105 +200,132 @@ class PPO(_PPO):
         stop_kl: float | None = None,
         recompute_advantage: bool = False,
     ) -> None:
-        """Several epochs of minibatch steps on each rollout, kept near the policy that collected
-        it.
+        """Proximal policy optimisation, which takes several epochs of small steps on each rollout.
 
         Args:
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            n_envs: Environments that are stepped side by side. Default: 1.
-            rollout_steps: Steps of each environment in an iteration. Default: 2048.
-            env_kwargs: Arguments for the id or the factory. Default: {}.
-            env_backend: One of auto, gymnasium, compiled. Which implementation of an id is
-                used. Default: 'auto'.
-            preprocessing: One of atari, none. The standard wrappers, around an id's game.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            n_envs: This many environments are stepped side by side. Default: 1.
+            rollout_steps: Each environment takes this many steps in an iteration. Default:
+                2048.
+            env_kwargs: These keyword arguments are passed to gymnasium.make, or to the factory.
+                Default: {}.
+            env_backend: One of auto, gymnasium, compiled. This implementation of an id is used;
+                auto takes a compiled one where it can. Default: 'auto'.
+            preprocessing: One of atari, none. These standard wrappers are put around the game
+                that an id names. Default: None.
+            info_keys: These entries of each episode's last info are reported in the stats.
+                Default: ().
+            hidden: The default networks have hidden layers of these sizes. Default: (64, 64).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
                 Default: None.
-            info_keys: Entries of each episode's last info to report. Default: ().
-            hidden: Layer sizes of the default networks. Default: (64, 64).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'tanh'.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'tanh'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.0003.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.0003.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            step_info_keys: Entries of each step's info that rollouts and losses get. Default:
-                ().
-            workers: Processes that share out the environments and collect. Default: None.
-            average_gradients: Ranks average gradients, and don't gather their rollouts; none
-                chooses by the sizes. Default: None.
-            gamma: The discount. Default: 0.99.
-            gae_lambda: 1 gives Monte Carlo returns, 0 one-step TD. Default: 0.95.
-            memory: One of gru, lstm, none. A recurrent cell in front of each default network's
-                hidden layers. Default: None.
-            memory_size: The number of that cell's units. Default: 64.
-            sequence_steps: Most steps that a gradient goes back in time. Default: 16.
-            orthogonal_init: The default networks' dense layers start orthogonal, or else as
-                torch's do. Default: True.
-            initial_std: The Gaussian's deviation at the start. Default: 1.0.
-            state_dependent_std: The network gives the deviation too. Default: False.
-            critic_lr: Gives the critic an optimizer of its own, at this rate. Default: None.
-            critic_lr_schedule: One of constant, linear, cosine, adaptive, none. The schedule of
-                critic_lr; none follows lr_schedule. Default: None.
-            value_loss: One of mse, huber. Or a function of (prediction, target). Default:
-                'mse'.
-            normalize_reward: Divide rewards by the running deviation of the discounted return.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
+                Default: None.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
                 Default: True.
-            normalize_advantage: One of rollout, batch, none. Over what advantages are
-                standardised. Default: 'rollout'.
-            scale_actions: Map [-1, 1] to the bounds of a Box. Default: True.
-            action_bound: One of clip, tanh, none. How a drawn action is brought within bounds.
-                Default: 'clip'.
-            chunk_size: Most rows in one forward pass, to bound memory. Default: 4096.
-            entropy_coef: Weight of the entropy; positive explores. Default: 0.0.
-            value_coef: Weight of the value loss. Default: 0.5.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: 0.5.
-            shared_trunk: The default networks share their hidden layers. Default: False.
-            kl_target: The KL divergence that an adaptive rate, or PPO's penalty, aims at.
-                Default: 0.01.
-            epochs: Passes over each rollout. Default: 10.
-            batch_size: Rows in a minibatch; none is all. Default: 64.
-            minibatches: Minibatches in an epoch, in the place of batch_size. Default: None.
-            objective: One of clip, kl. Clip the ratio, or penalise the KL divergence. Default:
-                'clip'.
-            clip_range: How far the ratio may move from 1. Default: 0.2.
-            kl_coef: The first KL weight. Default: 0.5.
-            kl_band: The weight stays within this factor of the target. Default: 1.5.
-            kl_factor: The weight changes by this factor outside the band. Default: 2.0.
-            value_clip: How far a value may move from its old one, to the loss's gain. Default:
-                None.
-            stop_kl: End the epochs at the first minibatch whose KL is past this. Default: None.
-            recompute_advantage: Estimate advantages anew for each epoch. Default: False.
+            step_info_keys: These entries of each step's info are passed on to rollouts and
+                losses. Default: ().
+            workers: This many processes share the environments and collect; none uses only this
+                one. Default: None.
+            average_gradients: Ranks average gradients instead of gathering rollouts; none
+                chooses by the sizes. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            gae_lambda: GAE estimates advantages with this lambda: 1 is Monte Carlo, and 0 is
+                one-step TD. Default: 0.95.
+            memory: One of gru, lstm, none. Each default network gets this recurrent cell in
+                front of its hidden layers. Default: None.
+            memory_size: The recurrent cell has this many units. Default: 64.
+            sequence_steps: With memory, a gradient goes back in time by at most this many
+                steps. Default: 16.
+            orthogonal_init: The default networks' dense layers start orthogonal; false starts
+                them as torch does. Default: True.
+            initial_std: The Gaussian policy starts with this standard deviation. Default: 1.0.
+            state_dependent_std: The policy's network gives the standard deviation as well as
+                the mean. Default: False.
+            critic_lr: The critic gets its own optimizer with this learning rate; none uses lr.
+                Default: None.
+            critic_lr_schedule: One of constant, linear, cosine, adaptive, none. The critic's
+                learning rate follows this schedule; none follows lr_schedule. Default: None.
+            value_loss: One of mse, huber. The critic minimises this loss, which may be a
+                function of (prediction, target). Default: 'mse'.
+            normalize_reward: Rewards are divided by the running standard deviation of the
+                discounted return. Default: True.
+            normalize_advantage: One of rollout, batch, none. Advantages are standardised over
+                the whole rollout, each minibatch, or not at all. Default: 'rollout'.
+            scale_actions: The policy's range from -1 to 1 is mapped to the bounds of a Box
+                action space. Default: True.
+            action_bound: One of clip, tanh, none. This function brings a drawn action within
+                its bounds; none leaves it as drawn. Default: 'clip'.
+            chunk_size: A forward pass takes at most this many rows, which bounds the memory
+                that it needs. Default: 4096.
+            entropy_coef: The entropy bonus has this weight in the loss; a positive one
+                encourages exploring. Default: 0.0.
+            value_coef: The value loss has this weight in the total loss. Default: 0.5.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: 0.5.
+            shared_trunk: The default policy and critic share their hidden layers. Default:
+                False.
+            kl_target: An adaptive learning rate, or PPO's KL penalty, aims at this KL
+                divergence. Default: 0.01.
+            epochs: Each update makes this many passes over its rollout. Default: 10.
+            batch_size: Each minibatch has this many rows; none uses the whole rollout. Default:
+                64.
+            minibatches: Each epoch is cut into this many minibatches, and batch_size is then
+                unused. Default: None.
+            objective: One of clip, kl. The loss either clips the probability ratio or penalises
+                the KL divergence. Default: 'clip'.
+            clip_range: The probability ratio is clipped at this distance from 1. Default: 0.2.
+            kl_coef: The KL penalty has this weight at the start. Default: 0.5.
+            kl_band: The KL penalty's weight stays as it is while the KL is within this factor
+                of kl_target. Default: 1.5.
+            kl_factor: The KL penalty's weight changes by this factor when the KL is outside
+                kl_band. Default: 2.0.
+            value_clip: The value loss gains nothing once a value has moved this far from its
+                old one. Default: None.
+            stop_kl: The epochs end at the first minibatch whose KL divergence is above this.
+                Default: None.
+            recompute_advantage: Advantages are estimated again before each epoch. Default:
+                False.
         """
 
 class TRPO(_TRPO):
@@ -369,8 +396,7 @@ class TRPO(_TRPO):
         critic_epochs: int = 5,
         critic_batch_size: int | None = 64,
     ) -> None:
-        """One natural-gradient step on each rollout, as long as a bound on the KL divergence
-        allows.
+        """Trust region policy optimisation, which takes natural-gradient steps within a KL bound.
 
         With g the gradient of mean(ratio·A), and F the Fisher matrix, it solves (F +
         damping·I)x = g, scales x until ½xᵀFx = max_kl, and shrinks it until the true KL is
@@ -380,89 +406,112 @@ class TRPO(_TRPO):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            n_envs: Environments that are stepped side by side. Default: 1.
-            rollout_steps: Steps of each environment in an iteration. Default: 2048.
-            env_kwargs: Arguments for the id or the factory. Default: {}.
-            env_backend: One of auto, gymnasium, compiled. Which implementation of an id is
-                used. Default: 'auto'.
-            preprocessing: One of atari, none. The standard wrappers, around an id's game.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            n_envs: This many environments are stepped side by side. Default: 1.
+            rollout_steps: Each environment takes this many steps in an iteration. Default:
+                2048.
+            env_kwargs: These keyword arguments are passed to gymnasium.make, or to the factory.
+                Default: {}.
+            env_backend: One of auto, gymnasium, compiled. This implementation of an id is used;
+                auto takes a compiled one where it can. Default: 'auto'.
+            preprocessing: One of atari, none. These standard wrappers are put around the game
+                that an id names. Default: None.
+            info_keys: These entries of each episode's last info are reported in the stats.
+                Default: ().
+            hidden: The default networks have hidden layers of these sizes. Default: (64, 64).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
                 Default: None.
-            info_keys: Entries of each episode's last info to report. Default: ().
-            hidden: Layer sizes of the default networks. Default: (64, 64).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'tanh'.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'tanh'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.0003.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.0003.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            step_info_keys: Entries of each step's info that rollouts and losses get. Default:
-                ().
-            workers: Processes that share out the environments and collect. Default: None.
-            average_gradients: Ranks average gradients, and don't gather their rollouts; none
-                chooses by the sizes. Default: None.
-            gamma: The discount. Default: 0.99.
-            gae_lambda: 1 gives Monte Carlo returns, 0 one-step TD. Default: 0.95.
-            memory: One of gru, lstm, none. A recurrent cell in front of each default network's
-                hidden layers. Default: None.
-            memory_size: The number of that cell's units. Default: 64.
-            sequence_steps: Most steps that a gradient goes back in time. Default: 16.
-            orthogonal_init: The default networks' dense layers start orthogonal, or else as
-                torch's do. Default: True.
-            initial_std: The Gaussian's deviation at the start. Default: 1.0.
-            state_dependent_std: The network gives the deviation too. Default: False.
-            critic_lr: Gives the critic an optimizer of its own, at this rate. Default: 0.001.
-            critic_lr_schedule: One of constant, linear, cosine, adaptive, none. The schedule of
-                critic_lr; none follows lr_schedule. Default: None.
-            value_loss: One of mse, huber. Or a function of (prediction, target). Default:
-                'mse'.
-            normalize_reward: Divide rewards by the running deviation of the discounted return.
-                Default: True.
-            normalize_advantage: One of rollout, batch, none. Over what advantages are
-                standardised. Default: 'rollout'.
-            scale_actions: Map [-1, 1] to the bounds of a Box. Default: True.
-            action_bound: One of clip, tanh, none. How a drawn action is brought within bounds.
-                Default: 'clip'.
-            chunk_size: Most rows in one forward pass, to bound memory. Default: 4096.
-            max_kl: Bound on the mean KL divergence of an update. Default: 0.01.
-            cg_steps: Most steps of conjugate gradient. Default: 10.
-            cg_tolerance: It stops at this relative residual. Default: 1e-05.
-            cg_damping: Added to the Fisher matrix's diagonal. Default: 0.1.
-            backtrack_ratio: A rejected step shrinks by this. Default: 0.8.
-            max_backtracks: How often it may shrink. Default: 10.
-            policy_batch_size: Random rows for the gradient and the Fisher matrix; none is all.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
                 Default: None.
-            critic_epochs: The critic's passes over each rollout. Default: 5.
-            critic_batch_size: Rows in the critic's minibatches; none is all. Default: 64.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            step_info_keys: These entries of each step's info are passed on to rollouts and
+                losses. Default: ().
+            workers: This many processes share the environments and collect; none uses only this
+                one. Default: None.
+            average_gradients: Ranks average gradients instead of gathering rollouts; none
+                chooses by the sizes. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            gae_lambda: GAE estimates advantages with this lambda: 1 is Monte Carlo, and 0 is
+                one-step TD. Default: 0.95.
+            memory: One of gru, lstm, none. Each default network gets this recurrent cell in
+                front of its hidden layers. Default: None.
+            memory_size: The recurrent cell has this many units. Default: 64.
+            sequence_steps: With memory, a gradient goes back in time by at most this many
+                steps. Default: 16.
+            orthogonal_init: The default networks' dense layers start orthogonal; false starts
+                them as torch does. Default: True.
+            initial_std: The Gaussian policy starts with this standard deviation. Default: 1.0.
+            state_dependent_std: The policy's network gives the standard deviation as well as
+                the mean. Default: False.
+            critic_lr: The critic gets its own optimizer with this learning rate; none uses lr.
+                Default: 0.001.
+            critic_lr_schedule: One of constant, linear, cosine, adaptive, none. The critic's
+                learning rate follows this schedule; none follows lr_schedule. Default: None.
+            value_loss: One of mse, huber. The critic minimises this loss, which may be a
+                function of (prediction, target). Default: 'mse'.
+            normalize_reward: Rewards are divided by the running standard deviation of the
+                discounted return. Default: True.
+            normalize_advantage: One of rollout, batch, none. Advantages are standardised over
+                the whole rollout, each minibatch, or not at all. Default: 'rollout'.
+            scale_actions: The policy's range from -1 to 1 is mapped to the bounds of a Box
+                action space. Default: True.
+            action_bound: One of clip, tanh, none. This function brings a drawn action within
+                its bounds; none leaves it as drawn. Default: 'clip'.
+            chunk_size: A forward pass takes at most this many rows, which bounds the memory
+                that it needs. Default: 4096.
+            max_kl: An update may change the policy by at most this mean KL divergence. Default:
+                0.01.
+            cg_steps: Conjugate gradient takes at most this many steps. Default: 10.
+            cg_tolerance: Conjugate gradient stops at this relative residual. Default: 1e-05.
+            cg_damping: This number is added to the Fisher matrix's diagonal. Default: 0.1.
+            backtrack_ratio: The line search multiplies a rejected step by this factor. Default:
+                0.8.
+            max_backtracks: The line search shrinks the step at most this many times. Default:
+                10.
+            policy_batch_size: The gradient and the Fisher matrix use this many random rows;
+                none uses all. Default: None.
+            critic_epochs: The critic makes this many passes over each rollout. Default: 5.
+            critic_batch_size: Each of the critic's minibatches has this many rows; none uses
+                the whole rollout. Default: 64.
         """
 
 class A2C(_A2C):
@@ -532,94 +581,118 @@ class A2C(_A2C):
         critic_steps: int = 1,
         batch_size: int | None = None,
     ) -> None:
-        """A step along the policy gradient after each short rollout.
+        """Advantage actor-critic, which takes a policy-gradient step after each short rollout.
 
         Args:
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            n_envs: Environments that are stepped side by side. Default: 16.
-            rollout_steps: Steps of each environment in an iteration. Default: 5.
-            env_kwargs: Arguments for the id or the factory. Default: {}.
-            env_backend: One of auto, gymnasium, compiled. Which implementation of an id is
-                used. Default: 'auto'.
-            preprocessing: One of atari, none. The standard wrappers, around an id's game.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            n_envs: This many environments are stepped side by side. Default: 16.
+            rollout_steps: Each environment takes this many steps in an iteration. Default: 5.
+            env_kwargs: These keyword arguments are passed to gymnasium.make, or to the factory.
+                Default: {}.
+            env_backend: One of auto, gymnasium, compiled. This implementation of an id is used;
+                auto takes a compiled one where it can. Default: 'auto'.
+            preprocessing: One of atari, none. These standard wrappers are put around the game
+                that an id names. Default: None.
+            info_keys: These entries of each episode's last info are reported in the stats.
+                Default: ().
+            hidden: The default networks have hidden layers of these sizes. Default: (64, 64).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
                 Default: None.
-            info_keys: Entries of each episode's last info to report. Default: ().
-            hidden: Layer sizes of the default networks. Default: (64, 64).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'tanh'.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'tanh'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'rmsprop'.
-            lr: The learning rate. Default: 0.0007.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'rmsprop'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.0007.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            step_info_keys: Entries of each step's info that rollouts and losses get. Default:
-                ().
-            workers: Processes that share out the environments and collect. Default: None.
-            average_gradients: Ranks average gradients, and don't gather their rollouts; none
-                chooses by the sizes. Default: None.
-            gamma: The discount. Default: 0.99.
-            gae_lambda: 1 gives Monte Carlo returns, 0 one-step TD. Default: 0.95.
-            memory: One of gru, lstm, none. A recurrent cell in front of each default network's
-                hidden layers. Default: None.
-            memory_size: The number of that cell's units. Default: 64.
-            sequence_steps: Most steps that a gradient goes back in time. Default: 16.
-            orthogonal_init: The default networks' dense layers start orthogonal, or else as
-                torch's do. Default: True.
-            initial_std: The Gaussian's deviation at the start. Default: 1.0.
-            state_dependent_std: The network gives the deviation too. Default: False.
-            critic_lr: Gives the critic an optimizer of its own, at this rate. Default: None.
-            critic_lr_schedule: One of constant, linear, cosine, adaptive, none. The schedule of
-                critic_lr; none follows lr_schedule. Default: None.
-            value_loss: One of mse, huber. Or a function of (prediction, target). Default:
-                'mse'.
-            normalize_reward: Divide rewards by the running deviation of the discounted return.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
+                Default: None.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
                 Default: True.
-            normalize_advantage: One of rollout, batch, none. Over what advantages are
-                standardised. Default: None.
-            scale_actions: Map [-1, 1] to the bounds of a Box. Default: True.
-            action_bound: One of clip, tanh, none. How a drawn action is brought within bounds.
-                Default: 'clip'.
-            chunk_size: Most rows in one forward pass, to bound memory. Default: 4096.
-            entropy_coef: Weight of the entropy; positive explores. Default: 0.0.
-            value_coef: Weight of the value loss. Default: 0.5.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: 0.5.
-            shared_trunk: The default networks share their hidden layers. Default: False.
-            kl_target: The KL divergence that an adaptive rate, or PPO's penalty, aims at.
-                Default: 0.01.
-            policy_steps: The policy's gradient steps on each rollout. Default: 1.
-            critic_steps: The critic's; 0 leaves a network alone. Default: 1.
-            batch_size: Random rows a step; none is all. Default: None.
+            step_info_keys: These entries of each step's info are passed on to rollouts and
+                losses. Default: ().
+            workers: This many processes share the environments and collect; none uses only this
+                one. Default: None.
+            average_gradients: Ranks average gradients instead of gathering rollouts; none
+                chooses by the sizes. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            gae_lambda: GAE estimates advantages with this lambda: 1 is Monte Carlo, and 0 is
+                one-step TD. Default: 0.95.
+            memory: One of gru, lstm, none. Each default network gets this recurrent cell in
+                front of its hidden layers. Default: None.
+            memory_size: The recurrent cell has this many units. Default: 64.
+            sequence_steps: With memory, a gradient goes back in time by at most this many
+                steps. Default: 16.
+            orthogonal_init: The default networks' dense layers start orthogonal; false starts
+                them as torch does. Default: True.
+            initial_std: The Gaussian policy starts with this standard deviation. Default: 1.0.
+            state_dependent_std: The policy's network gives the standard deviation as well as
+                the mean. Default: False.
+            critic_lr: The critic gets its own optimizer with this learning rate; none uses lr.
+                Default: None.
+            critic_lr_schedule: One of constant, linear, cosine, adaptive, none. The critic's
+                learning rate follows this schedule; none follows lr_schedule. Default: None.
+            value_loss: One of mse, huber. The critic minimises this loss, which may be a
+                function of (prediction, target). Default: 'mse'.
+            normalize_reward: Rewards are divided by the running standard deviation of the
+                discounted return. Default: True.
+            normalize_advantage: One of rollout, batch, none. Advantages are standardised over
+                the whole rollout, each minibatch, or not at all. Default: None.
+            scale_actions: The policy's range from -1 to 1 is mapped to the bounds of a Box
+                action space. Default: True.
+            action_bound: One of clip, tanh, none. This function brings a drawn action within
+                its bounds; none leaves it as drawn. Default: 'clip'.
+            chunk_size: A forward pass takes at most this many rows, which bounds the memory
+                that it needs. Default: 4096.
+            entropy_coef: The entropy bonus has this weight in the loss; a positive one
+                encourages exploring. Default: 0.0.
+            value_coef: The value loss has this weight in the total loss. Default: 0.5.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: 0.5.
+            shared_trunk: The default policy and critic share their hidden layers. Default:
+                False.
+            kl_target: An adaptive learning rate, or PPO's KL penalty, aims at this KL
+                divergence. Default: 0.01.
+            policy_steps: The policy takes this many gradient steps on each rollout; 0 leaves it
+                alone. Default: 1.
+            critic_steps: The critic takes this many gradient steps on each rollout; 0 leaves it
+                alone. Default: 1.
+            batch_size: Each gradient step uses this many random rows of the rollout; none uses
+                all. Default: None.
         """
 
 class SAC(_SAC):
@@ -686,7 +759,7 @@ class SAC(_SAC):
         learn_temperature: bool = True,
         target_entropy: float | None = None,
     ) -> None:
-        """Off-policy learning of a stochastic policy that is paid for its entropy too.
+        """Soft actor-critic, which learns a stochastic policy off-policy and rewards its entropy.
 
         `policy=` maps normalised observations to the means and then the log deviations, before
         tanh. Each of `critics=` takes (obs, action), with actions scaled to ±1.
@@ -695,78 +768,101 @@ class SAC(_SAC):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            n_envs: Environments that are stepped side by side. Default: 1.
-            rollout_steps: Steps of each environment in an iteration. Default: 100.
-            env_kwargs: Arguments for the id or the factory. Default: {}.
-            env_backend: One of auto, gymnasium, compiled. Which implementation of an id is
-                used. Default: 'auto'.
-            preprocessing: One of atari, none. The standard wrappers, around an id's game.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            n_envs: This many environments are stepped side by side. Default: 1.
+            rollout_steps: Each environment takes this many steps in an iteration. Default: 100.
+            env_kwargs: These keyword arguments are passed to gymnasium.make, or to the factory.
+                Default: {}.
+            env_backend: One of auto, gymnasium, compiled. This implementation of an id is used;
+                auto takes a compiled one where it can. Default: 'auto'.
+            preprocessing: One of atari, none. These standard wrappers are put around the game
+                that an id names. Default: None.
+            info_keys: These entries of each episode's last info are reported in the stats.
+                Default: ().
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
                 Default: None.
-            info_keys: Entries of each episode's last info to report. Default: ().
-            hidden: Layer sizes of the default networks. Default: (256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.0003.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.0003.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 256.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: None.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            gamma: The discount. Default: 0.99.
-            tau: How far the targets follow their networks. Default: 0.005.
-            reward_scale: The critics learn rewards times this. Default: 1.0.
-            critic_lr: The critics' learning rate; none is lr. Default: None.
-            capacity: Transitions that the replay buffer keeps. Default: 1000000.
-            warmup_steps: Random transitions before the first update. Default: 1000.
-            critic_warmup: Updates at the start that train only the critics. Default: 0.
-            update_every: Steps of each environment between updates. Default: 1.
-            gradient_steps: Updates each time. Default: 1.
-            updates_per_step: Updates for each transition, however many environments there are.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
                 Default: None.
-            n_step: The most steps that a sampled transition spans. Default: 1.
-            priority_alpha: Draw rows by TD error to this power; none is uniform. Default: None.
-            priority_beta: How fully importance weights undo that. Default: 0.5.
-            hindsight: Relabelled goals for each real one. Default: 0.
-            dataset_share: The share of each minibatch that comes from added datasets. Default:
-                0.0.
-            action_bound: One of tanh, clip. How the policy's output is brought within ±1.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 256.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: None.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            tau: Each move takes the target networks this share of the way to their networks.
+                Default: 0.005.
+            reward_scale: Rewards are multiplied by this factor before the critics learn them.
+                Default: 1.0.
+            critic_lr: The critics have this learning rate; none uses lr. Default: None.
+            capacity: The replay buffer keeps this many transitions. Default: 1000000.
+            warmup_steps: This many transitions are collected with random actions before the
+                first update. Default: 1000.
+            critic_warmup: This many updates at the start train only the critics. Default: 0.
+            update_every: Each environment takes this many steps between two rounds of updates.
+                Default: 1.
+            gradient_steps: Each round of updates takes this many gradient steps. Default: 1.
+            updates_per_step: Each transition is followed by this many updates, whatever n_envs
+                is. Default: None.
+            n_step: A sampled transition spans at most this many steps. Default: 1.
+            priority_alpha: Rows are drawn in proportion to their TD error to this power; none
+                is uniform. Default: None.
+            priority_beta: Importance weights undo the bias of priorities to this degree, from 0
+                to 1. Default: 0.5.
+            hindsight: Each step is relabelled with this many goals that its episode went on to
+                reach. Default: 0.
+            dataset_share: This share of each minibatch comes from added datasets. Default: 0.0.
+            action_bound: One of tanh, clip. This function brings the policy's output within ±1.
                 Default: 'tanh'.
-            n_critics: Critics, of which the lowest value counts. Default: 2.
-            policy_delay: Updates of the critics for each of the policy. Default: 1.
-            temperature: Weight of the entropy, at the start. Default: 1.0.
-            learn_temperature: Adapt it, to hold the entropy at its target. Default: True.
-            target_entropy: Of actions scaled to ±1; none is minus their size. Default: None.
+            n_critics: This many critics are trained, and the lowest of their values counts.
+                Default: 2.
+            policy_delay: The policy is updated once for this many updates of the critics.
+                Default: 1.
+            temperature: The entropy has this weight at the start. Default: 1.0.
+            learn_temperature: The temperature adapts, to hold the entropy at target_entropy.
+                Default: True.
+            target_entropy: The temperature aims at this entropy of actions in ±1; none is minus
+                their size. Default: None.
         """
 
 class TD3(_TD3):
@@ -833,7 +929,7 @@ class TD3(_TD3):
         target_std: float = 0.2,
         target_noise_clip: float = 0.5,
     ) -> None:
-        """Off-policy learning of a deterministic policy, against the lower of two critics.
+        """Twin delayed DDPG, which learns a deterministic policy off-policy from two critics.
 
         `policy=` maps normalised observations to actions before tanh. Each of `critics=` takes
         (obs, action), with actions scaled to ±1.
@@ -842,78 +938,102 @@ class TD3(_TD3):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            n_envs: Environments that are stepped side by side. Default: 1.
-            rollout_steps: Steps of each environment in an iteration. Default: 100.
-            env_kwargs: Arguments for the id or the factory. Default: {}.
-            env_backend: One of auto, gymnasium, compiled. Which implementation of an id is
-                used. Default: 'auto'.
-            preprocessing: One of atari, none. The standard wrappers, around an id's game.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            n_envs: This many environments are stepped side by side. Default: 1.
+            rollout_steps: Each environment takes this many steps in an iteration. Default: 100.
+            env_kwargs: These keyword arguments are passed to gymnasium.make, or to the factory.
+                Default: {}.
+            env_backend: One of auto, gymnasium, compiled. This implementation of an id is used;
+                auto takes a compiled one where it can. Default: 'auto'.
+            preprocessing: One of atari, none. These standard wrappers are put around the game
+                that an id names. Default: None.
+            info_keys: These entries of each episode's last info are reported in the stats.
+                Default: ().
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
                 Default: None.
-            info_keys: Entries of each episode's last info to report. Default: ().
-            hidden: Layer sizes of the default networks. Default: (256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.001.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.001.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 256.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: None.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            gamma: The discount. Default: 0.99.
-            tau: How far the targets follow their networks. Default: 0.005.
-            reward_scale: The critics learn rewards times this. Default: 1.0.
-            critic_lr: The critics' learning rate; none is lr. Default: None.
-            capacity: Transitions that the replay buffer keeps. Default: 1000000.
-            warmup_steps: Random transitions before the first update. Default: 1000.
-            critic_warmup: Updates at the start that train only the critics. Default: 0.
-            update_every: Steps of each environment between updates. Default: 1.
-            gradient_steps: Updates each time. Default: 1.
-            updates_per_step: Updates for each transition, however many environments there are.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
                 Default: None.
-            n_step: The most steps that a sampled transition spans. Default: 1.
-            priority_alpha: Draw rows by TD error to this power; none is uniform. Default: None.
-            priority_beta: How fully importance weights undo that. Default: 0.5.
-            hindsight: Relabelled goals for each real one. Default: 0.
-            dataset_share: The share of each minibatch that comes from added datasets. Default:
-                0.0.
-            action_bound: One of tanh, clip. How the policy's output is brought within ±1.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 256.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: None.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            tau: Each move takes the target networks this share of the way to their networks.
+                Default: 0.005.
+            reward_scale: Rewards are multiplied by this factor before the critics learn them.
+                Default: 1.0.
+            critic_lr: The critics have this learning rate; none uses lr. Default: None.
+            capacity: The replay buffer keeps this many transitions. Default: 1000000.
+            warmup_steps: This many transitions are collected with random actions before the
+                first update. Default: 1000.
+            critic_warmup: This many updates at the start train only the critics. Default: 0.
+            update_every: Each environment takes this many steps between two rounds of updates.
+                Default: 1.
+            gradient_steps: Each round of updates takes this many gradient steps. Default: 1.
+            updates_per_step: Each transition is followed by this many updates, whatever n_envs
+                is. Default: None.
+            n_step: A sampled transition spans at most this many steps. Default: 1.
+            priority_alpha: Rows are drawn in proportion to their TD error to this power; none
+                is uniform. Default: None.
+            priority_beta: Importance weights undo the bias of priorities to this degree, from 0
+                to 1. Default: 0.5.
+            hindsight: Each step is relabelled with this many goals that its episode went on to
+                reach. Default: 0.
+            dataset_share: This share of each minibatch comes from added datasets. Default: 0.0.
+            action_bound: One of tanh, clip. This function brings the policy's output within ±1.
                 Default: 'tanh'.
-            n_critics: Critics, of which the lowest value counts. Default: 2.
-            policy_delay: Updates of the critics for each of the policy. Default: 2.
-            exploration_std: Of the noise on actions, scaled to ±1. Default: 0.1.
-            target_std: Of the noise on the target's action. Default: 0.2.
-            target_noise_clip: Bound on that noise. Default: 0.5.
+            n_critics: This many critics are trained, and the lowest of their values counts.
+                Default: 2.
+            policy_delay: The policy is updated once for this many updates of the critics.
+                Default: 2.
+            exploration_std: Exploration adds noise of this standard deviation to actions scaled
+                to ±1. Default: 0.1.
+            target_std: Noise of this standard deviation is added to the action in the critics'
+                target. Default: 0.2.
+            target_noise_clip: The noise on the action in the critics' target is clipped to this
+                size. Default: 0.5.
         """
 
 class DQN(_DQN):
@@ -976,7 +1096,7 @@ class DQN(_DQN):
         exploration_steps: int = 10000,
         target_every: int = 1,
     ) -> None:
-        """Off-policy learning of the values of discrete actions.
+        """Double deep Q-learning, which learns the values of discrete actions off-policy.
 
         `critic=` maps normalised observations to one value a choice.
 
@@ -984,74 +1104,95 @@ class DQN(_DQN):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            n_envs: Environments that are stepped side by side. Default: 1.
-            rollout_steps: Steps of each environment in an iteration. Default: 100.
-            env_kwargs: Arguments for the id or the factory. Default: {}.
-            env_backend: One of auto, gymnasium, compiled. Which implementation of an id is
-                used. Default: 'auto'.
-            preprocessing: One of atari, none. The standard wrappers, around an id's game.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            n_envs: This many environments are stepped side by side. Default: 1.
+            rollout_steps: Each environment takes this many steps in an iteration. Default: 100.
+            env_kwargs: These keyword arguments are passed to gymnasium.make, or to the factory.
+                Default: {}.
+            env_backend: One of auto, gymnasium, compiled. This implementation of an id is used;
+                auto takes a compiled one where it can. Default: 'auto'.
+            preprocessing: One of atari, none. These standard wrappers are put around the game
+                that an id names. Default: None.
+            info_keys: These entries of each episode's last info are reported in the stats.
+                Default: ().
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
                 Default: None.
-            info_keys: Entries of each episode's last info to report. Default: ().
-            hidden: Layer sizes of the default networks. Default: (256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.001.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.001.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 64.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: 10.0.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            gamma: The discount. Default: 0.99.
-            tau: How far the targets follow their networks. Default: 0.005.
-            reward_scale: The critics learn rewards times this. Default: 1.0.
-            critic_lr: The critics' learning rate; none is lr. Default: None.
-            capacity: Transitions that the replay buffer keeps. Default: 1000000.
-            warmup_steps: Random transitions before the first update. Default: 1000.
-            critic_warmup: Updates at the start that train only the critics. Default: 0.
-            update_every: Steps of each environment between updates. Default: 1.
-            gradient_steps: Updates each time. Default: 1.
-            updates_per_step: Updates for each transition, however many environments there are.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
                 Default: None.
-            n_step: The most steps that a sampled transition spans. Default: 1.
-            priority_alpha: Draw rows by TD error to this power; none is uniform. Default: None.
-            priority_beta: How fully importance weights undo that. Default: 0.5.
-            hindsight: Relabelled goals for each real one. Default: 0.
-            dataset_share: The share of each minibatch that comes from added datasets. Default:
-                0.0.
-            epsilon: The chance of a random action, once it has fallen. Default: 0.05.
-            exploration_steps: Transitions over which that falls from 1. Default: 10000.
-            target_every: Updates between moves of the target; see tau. Default: 1.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 64.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: 10.0.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            tau: Each move takes the target networks this share of the way to their networks.
+                Default: 0.005.
+            reward_scale: Rewards are multiplied by this factor before the critics learn them.
+                Default: 1.0.
+            critic_lr: The critics have this learning rate; none uses lr. Default: None.
+            capacity: The replay buffer keeps this many transitions. Default: 1000000.
+            warmup_steps: This many transitions are collected with random actions before the
+                first update. Default: 1000.
+            critic_warmup: This many updates at the start train only the critics. Default: 0.
+            update_every: Each environment takes this many steps between two rounds of updates.
+                Default: 1.
+            gradient_steps: Each round of updates takes this many gradient steps. Default: 1.
+            updates_per_step: Each transition is followed by this many updates, whatever n_envs
+                is. Default: None.
+            n_step: A sampled transition spans at most this many steps. Default: 1.
+            priority_alpha: Rows are drawn in proportion to their TD error to this power; none
+                is uniform. Default: None.
+            priority_beta: Importance weights undo the bias of priorities to this degree, from 0
+                to 1. Default: 0.5.
+            hindsight: Each step is relabelled with this many goals that its episode went on to
+                reach. Default: 0.
+            dataset_share: This share of each minibatch comes from added datasets. Default: 0.0.
+            epsilon: The chance of a random action falls from 1 to this value. Default: 0.05.
+            exploration_steps: The chance of a random action falls to epsilon over this many
+                transitions. Default: 10000.
+            target_every: The target network moves, by tau, once in this many updates. Default:
+                1.
         """
 
 class BCQ(_BCQ):
@@ -1110,7 +1251,7 @@ class BCQ(_BCQ):
         min_q_weight: float = 0.75,
         threshold: float = 0.3,
     ) -> None:
-        """Q-learning among the actions that the data makes plausible.
+        """Batch-constrained Q-learning, which chooses among actions that the data makes plausible.
 
         For a Box, on actions scaled to ±1: `vae=` has `encode(obs, action)`, which gives the
         mean and log σ, and `decode(obs, latent)`; `perturbation=` and each of `critics=` take
@@ -1120,63 +1261,84 @@ class BCQ(_BCQ):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            hidden: Layer sizes of the default networks. Default: (256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
+                Default: None.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.001.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.001.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 100.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: None.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            gamma: The discount. Default: 0.99.
-            tau: How far the targets follow their networks. Default: 0.005.
-            reward_scale: The critics learn rewards times this. Default: 1.0.
-            critic_lr: The critics' learning rate; none is lr. Default: None.
-            held_out: The share of episodes kept for measuring errors. Default: 0.05.
-            vae_hidden: The VAE's layer sizes; none is hidden. Default: None.
-            vae_lr: Its learning rate; none is lr. Default: None.
-            vae_kl_coef: Weight of its KL divergence. Default: 0.5.
-            latent_dim: The latent's size; none is twice the action's. Default: None.
-            latent_clip: Bound on latents that are drawn for decoding. Default: 0.5.
-            max_perturbation: As a share of the half range. Default: 0.05.
-            target_candidates: Actions that a target chooses among. Default: 10.
-            act_candidates: Actions that acting chooses among. Default: 100.
-            n_critics: Critics, whose lowest and highest values count. Default: 2.
-            min_q_weight: Weight of the lowest critic. Default: 0.75.
-            threshold: Discrete: the least probability, over the likeliest action's, to allow.
-                Default: 0.3.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
+                Default: None.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 100.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: None.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            tau: Each move takes the target networks this share of the way to their networks.
+                Default: 0.005.
+            reward_scale: Rewards are multiplied by this factor before the critics learn them.
+                Default: 1.0.
+            critic_lr: The critics have this learning rate; none uses lr. Default: None.
+            held_out: This share of the episodes is kept out of training, to measure errors on.
+                Default: 0.05.
+            vae_hidden: The VAE has hidden layers of these sizes; none uses hidden. Default:
+                None.
+            vae_lr: The VAE has this learning rate; none uses lr. Default: None.
+            vae_kl_coef: The KL divergence has this weight in the VAE's loss. Default: 0.5.
+            latent_dim: The VAE's latent vector has this size; none is twice the size of an
+                action. Default: None.
+            latent_clip: Latent vectors that are drawn for decoding are clipped to this size.
+                Default: 0.5.
+            max_perturbation: A decoded action is moved by at most this share of half of its
+                range. Default: 0.05.
+            target_candidates: The critics' target takes the best of this many candidate
+                actions. Default: 10.
+            act_candidates: Acting takes the best of this many candidate actions. Default: 100.
+            n_critics: This many critics are trained, and their lowest and highest values count.
+                Default: 2.
+            min_q_weight: The lowest critic has this weight in the target, and the highest has
+                the rest. Default: 0.75.
+            threshold: A discrete action needs this share of the likeliest one's probability to
+                be chosen. Default: 0.3.
         """
 
 class BC(_BC):
@@ -1217,7 +1379,7 @@ class BC(_BC):
         held_out: float = 0.05,
         action_bound: Literal["tanh", "clip"] = "clip",
     ) -> None:
-        """Imitates the logged actions.
+        """Behaviour cloning, which learns to imitate the actions in a dataset.
 
         `policy=` maps normalised observations to actions scaled to ±1, or to logits. For an
         action with both kinds of component, it gives the continuous ones first.
@@ -1226,48 +1388,60 @@ class BC(_BC):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            hidden: Layer sizes of the default networks. Default: (256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
+                Default: None.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.001.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.001.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 100.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: None.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            held_out: The share of episodes kept for measuring errors. Default: 0.05.
-            action_bound: One of tanh, clip. How the policy's output is brought within ±1.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
+                Default: None.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 100.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: None.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            held_out: This share of the episodes is kept out of training, to measure errors on.
+                Default: 0.05.
+            action_bound: One of tanh, clip. This function brings the policy's output within ±1.
                 Default: 'clip'.
         """
 
@@ -1321,7 +1495,7 @@ class IQL(_IQL):
         n_critics: int = 2,
         policy_lr_schedule: Schedule | None = "cosine",
     ) -> None:
-        """Imitation of the logged actions, each weighted by how much better it is than the others.
+        """Implicit Q-learning, which imitates the logged actions, each weighted by its advantage.
 
         `value=` maps normalised observations to one number. For a Box, `policy=` gives means
         before tanh, and each of `critics=` takes (obs, action). For a Discrete, `policy=` and
@@ -1331,60 +1505,77 @@ class IQL(_IQL):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            hidden: Layer sizes of the default networks. Default: (256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
+                Default: None.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.0003.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                1000000.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.0003.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: 1000000.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 256.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: None.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            gamma: The discount. Default: 0.99.
-            tau: How far the targets follow their networks. Default: 0.005.
-            reward_scale: The critics learn rewards times this; none follows the spread of the
-                data's returns. Default: None.
-            critic_lr: The critics' learning rate; none is lr. Default: None.
-            held_out: The share of episodes kept for measuring errors. Default: 0.05.
-            action_bound: One of tanh, clip. How the policy's output is brought within ±1.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
+                Default: None.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 256.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: None.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            tau: Each move takes the target networks this share of the way to their networks.
+                Default: 0.005.
+            reward_scale: Rewards are multiplied by this factor; none derives it from the data's
+                returns. Default: None.
+            critic_lr: The critics have this learning rate; none uses lr. Default: None.
+            held_out: This share of the episodes is kept out of training, to measure errors on.
+                Default: 0.05.
+            action_bound: One of tanh, clip. This function brings the policy's output within ±1.
                 Default: 'tanh'.
-            expectile: Of Q, for V; near 1, the best logged action's. Default: 0.7.
-            beta: The inverse temperature of the weights; 0 clones. Default: 3.0.
-            max_weight: Bound on those weights. Default: 100.0.
-            n_critics: Continuous: critics, of which the lowest value counts. Default: 2.
-            policy_lr_schedule: One of constant, linear, cosine, adaptive, none. The schedule of
-                the policy's rate; none follows lr_schedule. Default: 'cosine'.
+            expectile: V learns this expectile of Q; near 1, that is the best logged action's
+                value. Default: 0.7.
+            beta: A logged action has the weight exp(beta * advantage); 0 is plain cloning.
+                Default: 3.0.
+            max_weight: The weight of a logged action is at most this. Default: 100.0.
+            n_critics: For continuous actions, this many critics are trained, and the lowest
+                value counts. Default: 2.
+            policy_lr_schedule: One of constant, linear, cosine, adaptive, none. The policy's
+                learning rate follows this schedule; none follows lr_schedule. Default:
+                'cosine'.
         """
 
 class TD3BC(_TD3BC):
@@ -1445,59 +1636,79 @@ class TD3BC(_TD3BC):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            hidden: Layer sizes of the default networks. Default: (256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
+                Default: None.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.0003.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.0003.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 256.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: None.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            gamma: The discount. Default: 0.99.
-            tau: How far the targets follow their networks. Default: 0.005.
-            reward_scale: The critics learn rewards times this. Default: 1.0.
-            critic_lr: The critics' learning rate; none is lr. Default: None.
-            held_out: The share of episodes kept for measuring errors. Default: 0.05.
-            action_bound: One of tanh, clip. How the policy's output is brought within ±1.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
+                Default: None.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 256.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: None.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            tau: Each move takes the target networks this share of the way to their networks.
+                Default: 0.005.
+            reward_scale: Rewards are multiplied by this factor before the critics learn them.
+                Default: 1.0.
+            critic_lr: The critics have this learning rate; none uses lr. Default: None.
+            held_out: This share of the episodes is kept out of training, to measure errors on.
+                Default: 0.05.
+            action_bound: One of tanh, clip. This function brings the policy's output within ±1.
                 Default: 'tanh'.
-            n_critics: Critics, of which the lowest value counts. Default: 2.
-            policy_delay: Updates of the critics for each of the policy. Default: 2.
-            exploration_std: Of the noise on actions, scaled to ±1. Default: 0.1.
-            target_std: Of the noise on the target's action. Default: 0.2.
-            target_noise_clip: Bound on that noise. Default: 0.5.
-            alpha: Weight of Q, over its mean size, against cloning. Default: 2.5.
+            n_critics: This many critics are trained, and the lowest of their values counts.
+                Default: 2.
+            policy_delay: The policy is updated once for this many updates of the critics.
+                Default: 2.
+            exploration_std: Exploration adds noise of this standard deviation to actions scaled
+                to ±1. Default: 0.1.
+            target_std: Noise of this standard deviation is added to the action in the critics'
+                target. Default: 0.2.
+            target_noise_clip: The noise on the action in the critics' target is clipped to this
+                size. Default: 0.5.
+            alpha: Q, divided by its mean size, has this weight against the cloning loss.
+                Default: 2.5.
         """
 
 class CQL(_CQL):
@@ -1550,7 +1761,7 @@ class CQL(_CQL):
         temperature: float = 1.0,
         target_entropy: float | None = None,
     ) -> None:
-        """Q-learning that pushes down the values of actions that the data doesn't hold.
+        """Conservative Q-learning, which lowers the values of actions that the data doesn't hold.
 
         For a Box, `policy=` gives the means and then the log deviations, before tanh, and each
         of `critics=` takes (obs, action). For a Discrete, `critic=` gives one value a choice.
@@ -1559,60 +1770,76 @@ class CQL(_CQL):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            hidden: Layer sizes of the default networks. Default: (256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
+                Default: None.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                None.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.0003.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: None.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.0003.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 256.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: None.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            gamma: The discount. Default: 0.99.
-            tau: How far the targets follow their networks. Default: 0.005.
-            reward_scale: The critics learn rewards times this. Default: 1.0.
-            critic_lr: The critics' learning rate; none is lr. Default: None.
-            held_out: The share of episodes kept for measuring errors. Default: 0.05.
-            action_bound: One of tanh, clip. How the policy's output is brought within ±1.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
+                Default: None.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 256.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: None.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            tau: Each move takes the target networks this share of the way to their networks.
+                Default: 0.005.
+            reward_scale: Rewards are multiplied by this factor before the critics learn them.
+                Default: 1.0.
+            critic_lr: The critics have this learning rate; none uses lr. Default: None.
+            held_out: This share of the episodes is kept out of training, to measure errors on.
+                Default: 0.05.
+            action_bound: One of tanh, clip. This function brings the policy's output within ±1.
                 Default: 'tanh'.
-            alpha: Weight of the conservative term. Default: 10.0.
-            candidates: Its actions from each of three sources. Default: 10.
-            n_critics: Critics, of which the lowest value counts. Default: 2.
-            policy_lr: The policy's learning rate; none is lr. Default: None.
-            temperature: The entropy's weight at the start. Default: 1.0.
-            target_entropy: That weight holds this entropy; none is minus the size. Default:
-                None.
+            alpha: The conservative term has this weight in the critics' loss. Default: 10.0.
+            candidates: The conservative term samples this many actions from each of its three
+                sources. Default: 10.
+            n_critics: This many critics are trained, and the lowest of their values counts.
+                Default: 2.
+            policy_lr: The policy has this learning rate; none uses lr. Default: None.
+            temperature: The entropy has this weight at the start. Default: 1.0.
+            target_entropy: The temperature aims at this entropy of actions in ±1; none is minus
+                their size. Default: None.
         """
 
 class ReBRAC(_ReBRAC):
@@ -1674,60 +1901,80 @@ class ReBRAC(_ReBRAC):
             source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the options; `options` override its fields, and bring your own networks.
-                Among them, `modules` is a dict of more networks for your loss to train.
+            config: the algorithm's options. None takes its defaults.
+            seed: the seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
             init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
             distributed: under torchrun, all ranks train this agent together.
-            hidden: Layer sizes of the default networks. Default: (256, 256, 256).
-            critic_hidden: Those of a default critic; none is hidden. Default: None.
-            activation: One of tanh, relu, elu, silu, gelu, mish. Activation of the default
-                networks. Default: 'relu'.
+            **options: values that override the config's fields, and your own networks. Among
+                them, `modules` is a dict of more networks for your loss to train.
+            hidden: The default networks have hidden layers of these sizes. Default: (256, 256,
+                256).
+            critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
+                Default: None.
+            activation: One of tanh, relu, elu, silu, gelu, mish. The default networks use this
+                activation function. Default: 'relu'.
             layer_norm: The default networks have a LayerNorm before each activation. Default:
                 False.
-            critic_layer_norm: Whether a default critic has them; none is layer_norm. Default:
-                True.
-            cnn: One of auto, nature, images. The default networks' convolutions: by size, DQN's
-                three layers, or none for boards. Default: 'auto'.
-            optimizer: One of adam, adamw, rmsprop. Or a function from parameters to any torch
-                optimizer. Default: 'adam'.
-            lr: The learning rate. Default: 0.001.
-            weight_decay: The optimizer's; none is its own: 0.01 for adamw, or else 0. Default:
-                None.
-            lr_schedule: One of constant, linear, cosine, adaptive. Or a function from progress,
-                0 to 1, to a factor on the rate. Default: 'constant'.
-            schedules: A schedule for each of some real-valued options. Default: {}.
-            schedule_steps: The span of the schedules; none is the first learn call. Default:
-                None.
-            normalize_obs: Standardise Box observations by running statistics. Default: True.
-            obs_clip: Bound on standardised observations. Default: 5.0.
+            critic_layer_norm: A default critic has a LayerNorm before each activation; none
+                follows layer_norm. Default: True.
+            cnn: One of auto, nature, images. Convolutions go by the size (auto), are DQN's
+                (nature), or skip boards (images). Default: 'auto'.
+            optimizer: One of adam, adamw, rmsprop. This optimizer trains the networks; it may
+                be a function of their parameters. Default: 'adam'.
+            lr: The optimizers take their steps with this learning rate. Default: 0.001.
+            weight_decay: The optimizer uses this weight decay; none keeps its own: 0.01 for
+                adamw, or else 0. Default: None.
+            lr_schedule: One of constant, linear, cosine, adaptive. The learning rate follows
+                this schedule, or a function from progress to a factor. Default: 'constant'.
+            schedules: Each real-valued option that is named here follows the schedule given for
+                it. Default: {}.
+            schedule_steps: The schedules span this many steps; none spans the first call of
+                learn. Default: None.
+            normalize_obs: Box observations are standardised by their running mean and variance.
+                Default: True.
+            obs_clip: Standardised observations are clipped to this size; none turns clipping
+                off. Default: 5.0.
             flatten_obs: Your modules get a Dict or Tuple observation as one tensor. Default:
                 True.
-            policy_obs: The keys of a Dict that the policy sees; none is all. Default: None.
-            critic_obs: The keys that a critic sees; none is all. Default: None.
-            precision: One of float32, tf32, bfloat16. Of the networks' products on a GPU.
-                Weights and losses stay in float32. Default: 'float32'.
-            use_masks: Follow the action masks of the environment or the data. Default: True.
-            batch_size: Rows in a minibatch. Default: 1024.
-            max_grad_norm: Bound on the norm of each optimizer's gradient. Default: None.
-            mmap_dir: A folder, to keep the replay buffer's rows on disk. Default: None.
-            gamma: The discount. Default: 0.99.
-            tau: How far the targets follow their networks. Default: 0.005.
-            reward_scale: The critics learn rewards times this. Default: 1.0.
-            critic_lr: The critics' learning rate; none is lr. Default: None.
-            held_out: The share of episodes kept for measuring errors. Default: 0.05.
-            action_bound: One of tanh, clip. How the policy's output is brought within ±1.
+            policy_obs: The policy sees only these keys of a Dict observation; none shows it
+                all. Default: None.
+            critic_obs: A critic sees only these keys of a Dict observation; none shows it all.
+                Default: None.
+            precision: One of float32, tf32, bfloat16. The networks' products have this
+                precision on a GPU; weights and losses stay float32. Default: 'float32'.
+            use_masks: The agent follows the action masks of the environment or the data.
+                Default: True.
+            batch_size: Each minibatch has this many transitions. Default: 1024.
+            max_grad_norm: Each optimizer's gradient is clipped to this norm; none turns
+                clipping off. Default: None.
+            mmap_dir: The replay buffer keeps its rows on disk in this folder; none keeps them
+                in memory. Default: None.
+            gamma: Future rewards are discounted by this factor for each step. Default: 0.99.
+            tau: Each move takes the target networks this share of the way to their networks.
+                Default: 0.005.
+            reward_scale: Rewards are multiplied by this factor before the critics learn them.
+                Default: 1.0.
+            critic_lr: The critics have this learning rate; none uses lr. Default: None.
+            held_out: This share of the episodes is kept out of training, to measure errors on.
+                Default: 0.05.
+            action_bound: One of tanh, clip. This function brings the policy's output within ±1.
                 Default: 'tanh'.
-            n_critics: Critics, of which the lowest value counts. Default: 2.
-            policy_delay: Updates of the critics for each of the policy. Default: 2.
-            exploration_std: Of the noise on actions, scaled to ±1. Default: 0.1.
-            target_std: Of the noise on the target's action. Default: 0.2.
-            target_noise_clip: Bound on that noise. Default: 0.5.
-            policy_penalty: Weight of the distance to the logged action, in the policy's loss.
-                Default: 0.01.
-            critic_penalty: Weight of the distance to the logged next action, in the target.
-                Default: 0.01.
+            n_critics: This many critics are trained, and the lowest of their values counts.
+                Default: 2.
+            policy_delay: The policy is updated once for this many updates of the critics.
+                Default: 2.
+            exploration_std: Exploration adds noise of this standard deviation to actions scaled
+                to ±1. Default: 0.1.
+            target_std: Noise of this standard deviation is added to the action in the critics'
+                target. Default: 0.2.
+            target_noise_clip: The noise on the action in the critics' target is clipped to this
+                size. Default: 0.5.
+            policy_penalty: The distance to the logged action has this weight in the policy's
+                loss. Default: 0.01.
+            critic_penalty: The distance to the logged next action has this weight in the
+                critics' target. Default: 0.01.
         """

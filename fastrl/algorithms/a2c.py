@@ -20,6 +20,8 @@ from fastrl.authoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class A2CConfig(JointLossConfig):
+    """The options of `A2C`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "rollout_steps": [5, 8, 16, 32],
         "normalize_advantage": [None, "rollout"],
@@ -31,9 +33,21 @@ class A2CConfig(JointLossConfig):
     lr: float = 7e-4
     normalize_advantage: Literal["rollout", "batch"] | None = None
 
-    policy_steps: int = option(1, count(0, 2**20), "The policy's gradient steps on each rollout.")
-    critic_steps: int = option(1, count(0, 2**20), "The critic's; 0 leaves a network alone.")
-    batch_size: int | None = option(None, count(1).or_none(), "Random rows a step; none is all.")
+    policy_steps: int = option(
+        1,
+        count(0, 2**20),
+        "The policy takes this many gradient steps on each rollout; 0 leaves it alone.",
+    )
+    critic_steps: int = option(
+        1,
+        count(0, 2**20),
+        "The critic takes this many gradient steps on each rollout; 0 leaves it alone.",
+    )
+    batch_size: int | None = option(
+        None,
+        count(1).or_none(),
+        "Each gradient step uses this many random rows of the rollout; none uses all.",
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -45,15 +59,16 @@ class A2CConfig(JointLossConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class A2CStats(OnPolicyStats):
-    pass
+    """The metrics of one iteration of `A2C`."""
 
 
 class A2C(OnPolicyAgent[A2CConfig, A2CStats]):
-    """A step along the policy gradient after each short rollout."""
+    """Advantage actor-critic, which takes a policy-gradient step after each short rollout."""
 
     config_type, stats_type = A2CConfig, A2CStats
 
     def policy_loss(self, distribution: Distribution, batch: Batch) -> Tensor:
+        """Returns −mean(log π(action) · advantage) over the batch."""
         return -(distribution.log_prob(batch.action) * batch.advantage).mean()
 
     def improve(self, iteration: Iteration) -> None:

@@ -23,16 +23,21 @@ from fastrl.authoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class BCConfig(BoundedConfig, OfflineConfig):
+    """The options of `BC`."""
+
     action_bound: Literal["tanh", "clip"] = "clip"
 
 
 @dataclass(frozen=True, kw_only=True)
 class BCStats(OfflineStats):
-    """`policy_loss` is the mean over the components of the squared error or the cross-entropy."""
+    """The metrics of one iteration of `BC`.
+
+    `policy_loss` is the squared error or the cross-entropy, as a mean over the action's components.
+    """
 
 
 class _Cloning(Method):
-    """The policy gives the means of the continuous components, and then the others' logits."""
+    """BC's Method, whose policy gives the continuous components' means and then the logits."""
 
     action_spaces, deciding_network = (Space,), "policy"
 
@@ -84,7 +89,7 @@ class _Cloning(Method):
 
 
 class BC(OfflineAgent[BCConfig, BCStats]):
-    """Imitates the logged actions.
+    """Behaviour cloning, which learns to imitate the actions in a dataset.
 
     `policy=` maps normalised observations to actions scaled to ±1, or to logits. For an action
     with both kinds of component, it gives the continuous ones first.

@@ -36,44 +36,75 @@ _LOGIT_DECAY = 0.01  # keeps the imitator from ruling an action out on little ev
 
 @dataclass(frozen=True, kw_only=True)
 class BCQConfig(OfflineConfig, QConfig):
+    """The options of `BCQ`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "max_perturbation": {"low": 0.01, "high": 0.3, "log": True},
         "threshold": [0.1, 0.3, 0.5],
     }
 
     vae_hidden: tuple[int, ...] | None = option(
-        None, SIZES.or_none(), "The VAE's layer sizes; none is hidden.", fixed=True
+        None,
+        SIZES.or_none(),
+        "The VAE has hidden layers of these sizes; none uses hidden.",
+        fixed=True,
     )
-    vae_lr: float | None = option(None, NOT_NEGATIVE.or_none(), "Its learning rate; none is lr.")
-    vae_kl_coef: float = option(0.5, NOT_NEGATIVE, "Weight of its KL divergence.")
+    vae_lr: float | None = option(
+        None, NOT_NEGATIVE.or_none(), "The VAE has this learning rate; none uses lr."
+    )
+    vae_kl_coef: float = option(
+        0.5, NOT_NEGATIVE, "The KL divergence has this weight in the VAE's loss."
+    )
     latent_dim: int | None = option(
         None,
         count(1, 2**16).or_none(),
-        "The latent's size; none is twice the action's.",
+        "The VAE's latent vector has this size; none is twice the size of an action.",
         fixed=True,
     )
-    latent_clip: float = option(0.5, POSITIVE, "Bound on latents that are drawn for decoding.")
-    max_perturbation: float = option(0.05, real(0, 2, "[]"), "As a share of the half range.")
-    target_candidates: int = option(10, count(1, 2**12), "Actions that a target chooses among.")
+    latent_clip: float = option(
+        0.5, POSITIVE, "Latent vectors that are drawn for decoding are clipped to this size."
+    )
+    max_perturbation: float = option(
+        0.05,
+        real(0, 2, "[]"),
+        "A decoded action is moved by at most this share of half of its range.",
+    )
+    target_candidates: int = option(
+        10, count(1, 2**12), "The critics' target takes the best of this many candidate actions."
+    )
     act_candidates: int = option(
-        100, count(1, 2**16), "Actions that acting chooses among.", fixed=True
+        100, count(1, 2**16), "Acting takes the best of this many candidate actions.", fixed=True
     )
     n_critics: int = option(
-        2, count(1, 1024), "Critics, whose lowest and highest values count.", fixed=True
+        2,
+        count(1, 1024),
+        "This many critics are trained, and their lowest and highest values count.",
+        fixed=True,
     )
-    min_q_weight: float = option(0.75, FRACTION, "Weight of the lowest critic.")
+    min_q_weight: float = option(
+        0.75,
+        FRACTION,
+        "The lowest critic has this weight in the target, and the highest has the rest.",
+    )
     threshold: float = option(
-        0.3, FRACTION, "Discrete: the least probability, over the likeliest action's, to allow."
+        0.3,
+        FRACTION,
+        "A discrete action needs this share of the likeliest one's probability to be chosen.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class BCQStats(OfflineStats):
-    """For discrete actions, `policy_loss` is the imitator's, and there is one critic and no VAE.
+    """The metrics of one iteration of `BCQ`.
+
+    For discrete actions, `policy_loss` is the imitator's, and there is one critic and no VAE.
 
     Attributes:
-        mean_q: of the logged actions, in the data's reward.
-        td_error: its mean absolute error on held-out episodes, measured with `action_error`.
+        vae_loss: The VAE's squared reconstruction error plus its weighted KL divergence.
+        critic1_loss: The first critic's mean squared TD error.
+        critic2_loss: The second critic's mean squared TD error.
+        mean_q: The mean Q value of the logged actions, in the units of the data's reward.
+        td_error: The mean absolute TD error on held-out episodes, measured when `action_error` is.
     """
 
     vae_loss: float
@@ -189,7 +220,7 @@ class _Discrete(DiscreteQ):
         self.follow(self.config.tau)
 
     def act(self, obs: Tensor, explore: bool = False, allowed: Tensor | None = None) -> Tensor:
-        """A draw follows a softmax of Q over the plausible actions."""
+        """Returns the plausible action of the highest Q, or draws one by a softmax of Q."""
         logits, threshold = masked(self.networks["imitator"](obs), allowed), self.config.threshold
         shortfall = logits - logits.amax(-1, keepdim=True)
         plausible = ~(shortfall < (math.log(threshold) if threshold else -1e38))
@@ -197,7 +228,7 @@ class _Discrete(DiscreteQ):
 
 
 class BCQ(OfflineAgent[BCQConfig, BCQStats]):
-    """Q-learning among the actions that the data makes plausible.
+    """Batch-constrained Q-learning, which chooses among actions that the data makes plausible.
 
     For a Box, on actions scaled to ±1: `vae=` has `encode(obs, action)`, which gives the mean and
     log σ, and `decode(obs, latent)`; `perturbation=` and each of `critics=` take (obs, action).

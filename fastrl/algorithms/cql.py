@@ -37,6 +37,8 @@ _OF_SAC = ("candidates", "n_critics", "policy_lr", "temperature", "target_entrop
 
 @dataclass(frozen=True, kw_only=True)
 class CQLConfig(BoundedConfig, OfflineConfig, QConfig):
+    """The options of `CQL`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "alpha": {"low": 0.1, "high": 20.0, "log": True},
     }
@@ -44,26 +46,43 @@ class CQLConfig(BoundedConfig, OfflineConfig, QConfig):
     lr: float = 3e-4
     batch_size: int = 256
 
-    alpha: float = option(10.0, NOT_NEGATIVE, "Weight of the conservative term.")
-    candidates: int = option(10, count(1, 2**12), "Its actions from each of three sources.")
+    alpha: float = option(
+        10.0, NOT_NEGATIVE, "The conservative term has this weight in the critics' loss."
+    )
+    candidates: int = option(
+        10,
+        count(1, 2**12),
+        "The conservative term samples this many actions from each of its three sources.",
+    )
     n_critics: int = option(
-        2, count(1, 1024), "Critics, of which the lowest value counts.", fixed=True
+        2,
+        count(1, 1024),
+        "This many critics are trained, and the lowest of their values counts.",
+        fixed=True,
     )
     policy_lr: float | None = option(
-        None, NOT_NEGATIVE.or_none(), "The policy's learning rate; none is lr."
+        None, NOT_NEGATIVE.or_none(), "The policy has this learning rate; none uses lr."
     )
-    temperature: float = option(1.0, POSITIVE, "The entropy's weight at the start.", fixed=True)
+    temperature: float = option(
+        1.0, POSITIVE, "The entropy has this weight at the start.", fixed=True
+    )
     target_entropy: float | None = option(
-        None, real(-1e30, 1e30).or_none(), "That weight holds this entropy; none is minus the size."
+        None,
+        real(-1e30, 1e30).or_none(),
+        "The temperature aims at this entropy of actions in ±1; none is minus their size.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class CQLStats(OfflineQStats):
-    """For discrete actions there is no policy, and so no `policy_loss`, entropy or temperature.
+    """The metrics of one iteration of `CQL`.
+
+    For discrete actions there is no policy, and so no `policy_loss`, entropy or temperature.
 
     Attributes:
-        conservative_gap: the logsumexp of Q over actions, less Q of the logged one.
+        conservative_gap: The logsumexp of Q over actions, less the Q of the logged action.
+        entropy: The policy's mean entropy in nats, for actions scaled to ±1.
+        temperature: The weight of the entropy in the policy's loss.
     """
 
     conservative_gap: float
@@ -142,7 +161,7 @@ class _Discrete(DiscreteQ):
 
 
 class CQL(OfflineAgent[CQLConfig, CQLStats]):
-    """Q-learning that pushes down the values of actions that the data doesn't hold.
+    """Conservative Q-learning, which lowers the values of actions that the data doesn't hold.
 
     For a Box, `policy=` gives the means and then the log deviations, before tanh, and each of
     `critics=` takes (obs, action). For a Discrete, `critic=` gives one value a choice.

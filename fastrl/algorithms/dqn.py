@@ -25,6 +25,8 @@ from fastrl.authoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class DQNConfig(OffPolicyConfig):
+    """The options of `DQN`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "epsilon": {"low": 0.01, "high": 0.2, "log": True},
         "exploration_steps": [2000, 10_000, 50_000],
@@ -33,9 +35,17 @@ class DQNConfig(OffPolicyConfig):
     batch_size: int = 64
     max_grad_norm: float | None = 10.0
 
-    epsilon: float = option(0.05, FRACTION, "The chance of a random action, once it has fallen.")
-    exploration_steps: int = option(10_000, count(0), "Transitions over which that falls from 1.")
-    target_every: int = option(1, count(1), "Updates between moves of the target; see tau.")
+    epsilon: float = option(
+        0.05, FRACTION, "The chance of a random action falls from 1 to this value."
+    )
+    exploration_steps: int = option(
+        10_000,
+        count(0),
+        "The chance of a random action falls to epsilon over this many transitions.",
+    )
+    target_every: int = option(
+        1, count(1), "The target network moves, by tau, once in this many updates."
+    )
 
     def unused_options(self) -> Iterator[tuple[str, str]]:
         yield from super().unused_options()
@@ -46,7 +56,7 @@ class DQNConfig(OffPolicyConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class DQNStats(OffPolicyStats):
-    pass
+    """The metrics of one iteration of `DQN`."""
 
 
 class _Method(DiscreteQ):
@@ -71,7 +81,7 @@ class _Method(DiscreteQ):
 
 
 class DQN(OffPolicyAgent[DQNConfig, DQNStats]):
-    """Off-policy learning of the values of discrete actions.
+    """Double deep Q-learning, which learns the values of discrete actions off-policy.
 
     `critic=` maps normalised observations to one value a choice.
     """

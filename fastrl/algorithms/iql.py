@@ -36,6 +36,8 @@ from fastrl.authoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class IQLConfig(BoundedConfig, OfflineConfig, QConfig):
+    """The options of `IQL`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "expectile": [0.7, 0.8, 0.9],
         "beta": {"low": 0.5, "high": 20.0, "log": True},
@@ -47,25 +49,41 @@ class IQLConfig(BoundedConfig, OfflineConfig, QConfig):
     reward_scale: float | None = option(  # type: ignore[assignment]
         None,
         POSITIVE.or_none(),
-        "The critics learn rewards times this; none follows the spread of the data's returns.",
+        "Rewards are multiplied by this factor; none derives it from the data's returns.",
     )
 
     expectile: float = option(
-        0.7, real(0, 1, "()"), "Of Q, for V; near 1, the best logged action's."
+        0.7,
+        real(0, 1, "()"),
+        "V learns this expectile of Q; near 1, that is the best logged action's value.",
     )
-    beta: float = option(3.0, NOT_NEGATIVE, "The inverse temperature of the weights; 0 clones.")
-    max_weight: float = option(100.0, POSITIVE, "Bound on those weights.")
+    beta: float = option(
+        3.0,
+        NOT_NEGATIVE,
+        "A logged action has the weight exp(beta * advantage); 0 is plain cloning.",
+    )
+    max_weight: float = option(100.0, POSITIVE, "The weight of a logged action is at most this.")
     n_critics: int = option(
-        2, count(1, 1024), "Continuous: critics, of which the lowest value counts.", fixed=True
+        2,
+        count(1, 1024),
+        "For continuous actions, this many critics are trained, and the lowest value counts.",
+        fixed=True,
     )
     policy_lr_schedule: Schedule | None = option(
-        "cosine", SCHEDULE.or_none(), "The schedule of the policy's rate; none follows lr_schedule."
+        "cosine",
+        SCHEDULE.or_none(),
+        "The policy's learning rate follows this schedule; none follows lr_schedule.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class IQLStats(OfflineQStats):
-    """`value_loss` is V's expectile loss, and `mean_weight` the mean weight of a logged action."""
+    """The metrics of one iteration of `IQL`.
+
+    Attributes:
+        value_loss: The expectile loss of the value network V.
+        mean_weight: The mean weight of a logged action in the policy's loss.
+    """
 
     value_loss: float
     mean_weight: float
@@ -137,7 +155,7 @@ class _Discrete(_Implicit, DiscreteQ):
 
 
 class IQL(OfflineAgent[IQLConfig, IQLStats]):
-    """Imitation of the logged actions, each weighted by how much better it is than the others.
+    """Implicit Q-learning, which imitates the logged actions, each weighted by its advantage.
 
     `value=` maps normalised observations to one number. For a Box, `policy=` gives means before
     tanh, and each of `critics=` takes (obs, action). For a Discrete, `policy=` and `critic=` give

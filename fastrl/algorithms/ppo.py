@@ -28,31 +28,59 @@ _MIN_KL_COEF, _MAX_KL_COEF = 1e-4, 1e4
 
 @dataclass(frozen=True, kw_only=True)
 class PPOConfig(JointLossConfig):
+    """The options of `PPO`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "epochs": [4, 10, 20],
         "batch_size": [64, 128, 256],
         "clip_range": [0.1, 0.2, 0.3],
     }
 
-    epochs: int = option(10, count(1, 2**20), "Passes over each rollout.")
-    batch_size: int | None = option(64, count(1).or_none(), "Rows in a minibatch; none is all.")
+    epochs: int = option(
+        10, count(1, 2**20), "Each update makes this many passes over its rollout."
+    )
+    batch_size: int | None = option(
+        64, count(1).or_none(), "Each minibatch has this many rows; none uses the whole rollout."
+    )
     minibatches: int | None = option(
-        None, count(1, 2**20).or_none(), "Minibatches in an epoch, in the place of batch_size."
+        None,
+        count(1, 2**20).or_none(),
+        "Each epoch is cut into this many minibatches, and batch_size is then unused.",
     )
     objective: Literal["clip", "kl"] = option(
-        "clip", choice("clip", "kl"), "Clip the ratio, or penalise the KL divergence."
+        "clip",
+        choice("clip", "kl"),
+        "The loss either clips the probability ratio or penalises the KL divergence.",
     )
-    clip_range: float = option(0.2, POSITIVE, "How far the ratio may move from 1.")
-    kl_coef: float = option(0.5, real(_MIN_KL_COEF, _MAX_KL_COEF, "[]"), "The first KL weight.")
-    kl_band: float = option(1.5, real(1), "The weight stays within this factor of the target.")
-    kl_factor: float = option(2.0, real(1), "The weight changes by this factor outside the band.")
+    clip_range: float = option(
+        0.2, POSITIVE, "The probability ratio is clipped at this distance from 1."
+    )
+    kl_coef: float = option(
+        0.5, real(_MIN_KL_COEF, _MAX_KL_COEF, "[]"), "The KL penalty has this weight at the start."
+    )
+    kl_band: float = option(
+        1.5,
+        real(1),
+        "The KL penalty's weight stays as it is while the KL is within this factor of kl_target.",
+    )
+    kl_factor: float = option(
+        2.0,
+        real(1),
+        "The KL penalty's weight changes by this factor when the KL is outside kl_band.",
+    )
     value_clip: float | None = option(
-        None, POSITIVE.or_none(), "How far a value may move from its old one, to the loss's gain."
+        None,
+        POSITIVE.or_none(),
+        "The value loss gains nothing once a value has moved this far from its old one.",
     )
     stop_kl: float | None = option(
-        None, POSITIVE.or_none(), "End the epochs at the first minibatch whose KL is past this."
+        None,
+        POSITIVE.or_none(),
+        "The epochs end at the first minibatch whose KL divergence is above this.",
     )
-    recompute_advantage: bool = option(False, FLAG, "Estimate advantages anew for each epoch.")
+    recompute_advantage: bool = option(
+        False, FLAG, "Advantages are estimated again before each epoch."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -75,11 +103,12 @@ class PPOConfig(JointLossConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class PPOStats(OnPolicyStats):
-    """
+    """The metrics of one iteration of `PPO`.
+
     Attributes:
-        clip_fraction: the share of ratios outside the clip range; 0 under the KL objective.
-        kl_coef: the KL weight for the next iteration; 0 under the clipped objective.
-        gradient_steps: fewer than planned where `stop_kl` ended the epochs.
+        clip_fraction: The share of ratios outside the clip range; 0 under the KL objective.
+        kl_coef: The KL penalty's weight for the next iteration; 0 under the clipped objective.
+        gradient_steps: The number of steps taken, which `stop_kl` may make fewer than planned.
     """
 
     clip_fraction: float
@@ -88,19 +117,20 @@ class PPOStats(OnPolicyStats):
 
 
 class PPO(OnPolicyAgent[PPOConfig, PPOStats]):
-    """Several epochs of minibatch steps on each rollout, kept near the policy that collected it."""
+    """Proximal policy optimisation, which takes several epochs of small steps on each rollout."""
 
     config_type, stats_type = PPOConfig, PPOStats
     _adapted_kl_coef: float | None = None
 
     @property
     def kl_coef(self) -> float:
-        """β, the current weight of the KL penalty; 0 under the clipped objective."""
+        """The current weight β of the KL penalty; 0 under the clipped objective."""
         if self.config.objective == "clip":
             return 0.0
         return self._adapted_kl_coef or self.config.kl_coef
 
     def policy_loss(self, distribution: Distribution, batch: Batch) -> Tensor:
+        """Returns the batch's clipped surrogate loss, or the one with a KL penalty."""
         ratio = (distribution.log_prob(batch.action) - batch.old_log_prob).exp()
         if self.config.objective == "kl":
             penalty = batch.kl(distribution)

@@ -26,6 +26,8 @@ from fastrl.authoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class ReBRACConfig(DeterministicConfig, OfflineConfig, QConfig):
+    """The options of `ReBRAC`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "policy_penalty": {"low": 5e-4, "high": 0.5, "log": True},
         "critic_penalty": [0.0, 0.001, 0.01, 0.1],
@@ -36,16 +38,24 @@ class ReBRACConfig(DeterministicConfig, OfflineConfig, QConfig):
     batch_size: int = 1024
 
     policy_penalty: float = option(
-        0.01, NOT_NEGATIVE, "Weight of the distance to the logged action, in the policy's loss."
+        0.01,
+        NOT_NEGATIVE,
+        "The distance to the logged action has this weight in the policy's loss.",
     )
     critic_penalty: float = option(
-        0.01, NOT_NEGATIVE, "Weight of the distance to the logged next action, in the target."
+        0.01,
+        NOT_NEGATIVE,
+        "The distance to the logged next action has this weight in the critics' target.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class ReBRACStats(OfflineQStats):
-    """`cloning_loss` is the mean squared distance to the logged action, scaled to ±1."""
+    """The metrics of one iteration of `ReBRAC`.
+
+    Attributes:
+        cloning_loss: The mean squared distance to the logged action, with both scaled to ±1.
+    """
 
     cloning_loss: float
 

@@ -35,19 +35,20 @@ def algorithm_named(name: str) -> type[Agent[Any, Any]]:
 
 
 def load(path: PathLike, *, best: bool = False, env: Any = None, **keywords: Any) -> Any:
-    """The agent in a checkpoint or a run folder, ready to act or to go on learning.
+    """Loads an agent from a checkpoint or a run folder, ready to act or to go on learning.
 
     Args:
-        best: takes a run folder's best checkpoint, not its latest.
-        env: a source to learn from. A registered gymnasium id or a dataset's file is remembered.
-        keywords: the constructor's. They hand back what a file can't hold (your modules and
-            functions), or change the device, the engine or an option.
+        path: A checkpoint file or a run folder.
+        best: Whether to take a run folder's best checkpoint, not its latest.
+        env: A source to learn from. A registered gymnasium id or a dataset's file is remembered.
+        **keywords: Keywords of the algorithm's constructor. They hand back what a file can't hold
+            (your modules and functions), or change the device, the engine or an option.
     """
     return rebuilt(checkpoints.read(path, best, keywords), env, keywords)
 
 
 def rebuilt(saved: checkpoints.Checkpoint, env: Any, keywords: dict[str, Any]) -> Any:
-    """The agent of whichever algorithm a checkpoint names."""
+    """Builds the agent of whichever algorithm a checkpoint names."""
     path, state, _ = saved
     with reading(path):
         name, subclass, own = str(state["algorithm"]), state["subclass"], state.get("class")
@@ -73,7 +74,7 @@ def rebuilt(saved: checkpoints.Checkpoint, env: Any, keywords: dict[str, Any]) -
 
 
 def presets(algorithm: str) -> dict[str, dict[str, Any]]:
-    """By environment id: the options, and the `steps` that they were tuned for."""
+    """Returns an algorithm's presets by environment id, each with the `steps` it is tuned for."""
     algorithm_named(algorithm)
     file = files("fastrl.algorithms") / "presets" / f"{algorithm}.toml"
     return tomllib.loads(file.read_text()) if file.is_file() else {}
@@ -86,7 +87,7 @@ def tuned_for(algorithm: str, env_id: str) -> dict[str, Any] | None:
 
 
 def preset(algorithm: str, env_id: str) -> Any:
-    """A config tuned for a gymnasium environment, such as `preset("ppo", "Pendulum-v1")`."""
+    """Returns a config tuned for a gymnasium id, such as `preset("ppo", "Pendulum-v1")`."""
     algorithm = str(algorithm).lower()
     if (tuned := tuned_for(algorithm, str(env_id))) is None:
         hint = suggestion(env_id, presets(algorithm))

@@ -29,6 +29,8 @@ from fastrl.authoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class SACConfig(BoundedConfig, OffPolicyConfig):
+    """The options of `SAC`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "temperature": {"low": 0.02, "high": 1.0, "log": True},
     }
@@ -36,15 +38,22 @@ class SACConfig(BoundedConfig, OffPolicyConfig):
     lr: float = 3e-4
 
     n_critics: int = option(
-        2, count(1, 1024), "Critics, of which the lowest value counts.", fixed=True
+        2,
+        count(1, 1024),
+        "This many critics are trained, and the lowest of their values counts.",
+        fixed=True,
     )
-    policy_delay: int = option(1, count(1), "Updates of the critics for each of the policy.")
-    temperature: float = option(1.0, POSITIVE, "Weight of the entropy, at the start.")
+    policy_delay: int = option(
+        1, count(1), "The policy is updated once for this many updates of the critics."
+    )
+    temperature: float = option(1.0, POSITIVE, "The entropy has this weight at the start.")
     learn_temperature: bool = option(
-        True, FLAG, "Adapt it, to hold the entropy at its target.", fixed=True
+        True, FLAG, "The temperature adapts, to hold the entropy at target_entropy.", fixed=True
     )
     target_entropy: float | None = option(
-        None, real(-1e30, 1e30).or_none(), "Of actions scaled to ±1; none is minus their size."
+        None,
+        real(-1e30, 1e30).or_none(),
+        "The temperature aims at this entropy of actions in ±1; none is minus their size.",
     )
 
     def __post_init__(self) -> None:
@@ -60,6 +69,14 @@ class SACConfig(BoundedConfig, OffPolicyConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class SACStats(OffPolicyStats):
+    """The metrics of one iteration of `SAC`.
+
+    Attributes:
+        policy_loss: The mean of temperature · log π − Q over the policy's updates.
+        entropy: The policy's mean entropy in nats, for actions scaled to ±1.
+        temperature: The weight of the entropy in the losses.
+    """
+
     policy_loss: float
     entropy: float
     temperature: float
@@ -108,7 +125,7 @@ class _Method(ContinuousQ):
         return torch.exp(self.networks["log_temperature"].value.detach())
 
     def draw(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        """An action within ±1, and its log-probability."""
+        """Draws an action within ±1, and returns it with its log-probability."""
         return draw_bounded(self.networks["policy"](obs), self.config.action_bound)
 
     def act(self, obs: Tensor, explore: bool = False, allowed: Tensor | None = None) -> Tensor:
@@ -118,7 +135,7 @@ class _Method(ContinuousQ):
 
 
 class SAC(OffPolicyAgent[SACConfig, SACStats]):
-    """Off-policy learning of a stochastic policy that is paid for its entropy too.
+    """Soft actor-critic, which learns a stochastic policy off-policy and rewards its entropy.
 
     `policy=` maps normalised observations to the means and then the log deviations, before tanh.
     Each of `critics=` takes (obs, action), with actions scaled to ±1.
@@ -128,7 +145,10 @@ class SAC(OffPolicyAgent[SACConfig, SACStats]):
     method_type, network_names = _Method, ("policy", "critics")
 
     def adapted_options(self) -> dict[str, Any]:
-        """A trained policy would be washed out before a high temperature had fallen."""
+        """Returns a low starting temperature for a run that begins with `init_from`.
+
+        A trained policy would be washed out before a high temperature had fallen.
+        """
         tuning = self.init_from is not None and self.config.learn_temperature
         return {"temperature": 0.05 * self.config.reward_scale} if tuning else {}
 

@@ -23,6 +23,8 @@ from fastrl.authoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Config(DeterministicConfig, OffPolicyConfig):
+    """The options of `TD3`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "exploration_std": {"low": 0.05, "high": 0.5, "log": True},
     }
@@ -30,6 +32,12 @@ class TD3Config(DeterministicConfig, OffPolicyConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class TD3Stats(OffPolicyStats):
+    """The metrics of one iteration of `TD3`.
+
+    Attributes:
+        policy_loss: The negative of the first critic's mean Q value for the policy's actions.
+    """
+
     policy_loss: float
 
 
@@ -67,7 +75,7 @@ class _Method(ContinuousQ):
 
 
 class TD3(OffPolicyAgent[TD3Config, TD3Stats]):
-    """Off-policy learning of a deterministic policy, against the lower of two critics.
+    """Twin delayed DDPG, which learns a deterministic policy off-policy from two critics.
 
     `policy=` maps normalised observations to actions before tanh. Each of `critics=` takes
     (obs, action), with actions scaled to ±1.

@@ -26,6 +26,8 @@ from fastrl.authoring import (
 
 @dataclass(frozen=True, kw_only=True)
 class TD3BCConfig(DeterministicConfig, OfflineConfig, QConfig):
+    """The options of `TD3BC`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "alpha": {"low": 0.5, "high": 100.0, "log": True},
     }
@@ -33,12 +35,18 @@ class TD3BCConfig(DeterministicConfig, OfflineConfig, QConfig):
     lr: float = 3e-4
     batch_size: int = 256
 
-    alpha: float = option(2.5, NOT_NEGATIVE, "Weight of Q, over its mean size, against cloning.")
+    alpha: float = option(
+        2.5, NOT_NEGATIVE, "Q, divided by its mean size, has this weight against the cloning loss."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class TD3BCStats(OfflineQStats):
-    """`cloning_loss` is the mean squared distance to the logged action, scaled to ±1."""
+    """The metrics of one iteration of `TD3BC`.
+
+    Attributes:
+        cloning_loss: The mean squared distance to the logged action, with both scaled to ±1.
+    """
 
     cloning_loss: float
 

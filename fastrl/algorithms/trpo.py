@@ -28,6 +28,8 @@ _NO_STEP = {"kl": 0.0, "step_size": 0.0, "backtracks": 0, "accepted": False}
 
 @dataclass(frozen=True, kw_only=True)
 class TRPOConfig(OnPolicyConfig):
+    """The options of `TRPO`."""
+
     search_space: ClassVar[Mapping[str, Any]] = {
         "max_kl": {"low": 0.002, "high": 0.1, "log": True},
         "critic_lr": {"low": 2e-4, "high": 1e-2, "log": True},
@@ -36,18 +38,34 @@ class TRPOConfig(OnPolicyConfig):
 
     critic_lr: float | None = 1e-3
 
-    max_kl: float = option(0.01, POSITIVE, "Bound on the mean KL divergence of an update.")
-    cg_steps: int = option(10, count(1, 2**20), "Most steps of conjugate gradient.")
-    cg_tolerance: float = option(1e-5, real(1e-10, 1), "It stops at this relative residual.")
-    cg_damping: float = option(0.1, NOT_NEGATIVE, "Added to the Fisher matrix's diagonal.")
-    backtrack_ratio: float = option(0.8, real(0, 1, "()"), "A rejected step shrinks by this.")
-    max_backtracks: int = option(10, count(0, 2**20), "How often it may shrink.")
-    policy_batch_size: int | None = option(
-        None, count(1).or_none(), "Random rows for the gradient and the Fisher matrix; none is all."
+    max_kl: float = option(
+        0.01, POSITIVE, "An update may change the policy by at most this mean KL divergence."
     )
-    critic_epochs: int = option(5, count(0, 2**20), "The critic's passes over each rollout.")
+    cg_steps: int = option(10, count(1, 2**20), "Conjugate gradient takes at most this many steps.")
+    cg_tolerance: float = option(
+        1e-5, real(1e-10, 1), "Conjugate gradient stops at this relative residual."
+    )
+    cg_damping: float = option(
+        0.1, NOT_NEGATIVE, "This number is added to the Fisher matrix's diagonal."
+    )
+    backtrack_ratio: float = option(
+        0.8, real(0, 1, "()"), "The line search multiplies a rejected step by this factor."
+    )
+    max_backtracks: int = option(
+        10, count(0, 2**20), "The line search shrinks the step at most this many times."
+    )
+    policy_batch_size: int | None = option(
+        None,
+        count(1).or_none(),
+        "The gradient and the Fisher matrix use this many random rows; none uses all.",
+    )
+    critic_epochs: int = option(
+        5, count(0, 2**20), "The critic makes this many passes over each rollout."
+    )
     critic_batch_size: int | None = option(
-        64, count(1).or_none(), "Rows in the critic's minibatches; none is all."
+        64,
+        count(1).or_none(),
+        "Each of the critic's minibatches has this many rows; none uses the whole rollout.",
     )
 
     def unused_options(self) -> Iterator[tuple[str, str]]:
@@ -60,12 +78,14 @@ class TRPOConfig(OnPolicyConfig):
 
 @dataclass(frozen=True, kw_only=True)
 class TRPOStats(OnPolicyStats):
-    """`policy_loss` and `entropy` are from before the step, and `lr` is the critic's.
+    """The metrics of one iteration of `TRPO`.
+
+    `policy_loss` and `entropy` are from before the step, and `lr` is the critic's.
 
     Attributes:
-        step_size: the multiple of the natural gradient that was taken; 0 if none was.
-        backtracks: how often the step shrank.
-        accepted: false where the policy stayed as it was.
+        step_size: The multiple of the natural gradient that was taken; 0 if none was.
+        backtracks: The number of times that the line search shrank the step.
+        accepted: Whether a step was taken. If not, the policy stayed as it was.
     """
 
     step_size: float
@@ -74,7 +94,7 @@ class TRPOStats(OnPolicyStats):
 
 
 class TRPO(OnPolicyAgent[TRPOConfig, TRPOStats]):
-    """One natural-gradient step on each rollout, as long as a bound on the KL divergence allows.
+    """Trust region policy optimisation, which takes natural-gradient steps within a KL bound.
 
     With g the gradient of mean(ratio·A), and F the Fisher matrix, it solves (F + damping·I)x = g,
     scales x until ½xᵀFx = max_kl, and shrinks it until the true KL is within max_kl and the
@@ -85,6 +105,7 @@ class TRPO(OnPolicyAgent[TRPOConfig, TRPOStats]):
     policy_has_optimizer = False
 
     def policy_loss(self, distribution: Distribution, batch: Batch) -> Tensor:
+        """Returns the surrogate loss −mean(ratio · advantage) over the batch."""
         ratio = (distribution.log_prob(batch.action) - batch.old_log_prob).exp()
         return -(ratio * batch.advantage).mean()
 

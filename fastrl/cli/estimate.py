@@ -46,7 +46,7 @@ def estimate_command(arguments: argparse.Namespace) -> None:
 
 
 def _dataset(arguments: argparse.Namespace, agents: list[Any]) -> Dataset:
-    """A file that a run has learned from is read as it was then, but for what flags say."""
+    """Loads the dataset as any run that learned from it did, but for what the flags say."""
     flags, file, earlier = given(arguments), Path(arguments.source).resolve(), {}
     for source in (agent._source for agent in agents):
         if (origin := getattr(source, "origin", None)) and Path(origin["source"]) == file:

@@ -19,7 +19,7 @@ _EXPECTED = (ValueError, TypeError, OSError, ImportError, FloatingPointError, Me
 
 
 def _with_algorithm(arguments: list[str], known: Collection[str]) -> list[str]:
-    """`train --config FILE` leaves the algorithm to the file, but its flags depend on it."""
+    """Inserts the algorithm of `train --config FILE`, on which the other flags depend."""
     if arguments[:1] != ["train"] or any(word in known for word in arguments[1:2]):
         return arguments
     for flag, following in zip(arguments, [*arguments[1:], ""], strict=True):

@@ -21,7 +21,7 @@ _STEPS = 100_000
 
 
 def run(settings: Mapping[str, Any], resuming: bool) -> list[float] | None:
-    """Returns the returns of the final evaluation, if there is one."""
+    """Trains one run, and returns the returns of its final evaluation, if there is one."""
     kind, source = algorithms.known()[settings["algorithm"]], settings.get("source")
     offline = issubclass(kind, OfflineAgent)
     if "add_dataset" in settings and not issubclass(kind, OffPolicyAgent):

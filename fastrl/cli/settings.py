@@ -18,7 +18,10 @@ _TABLES = ("options", "dataset", "record")
 
 
 def read_settings(path: Path, algorithm: str | None = None) -> dict[str, Any]:
-    """Options may stand under [options], or at the top. [record] only tells how a run was made."""
+    """Reads and checks a TOML file of settings.
+
+    Options may stand under [options], or at the top. [record] only tells how a run was made.
+    """
     tables = read_toml(path)
     try:
         return _checked(tables, algorithm)

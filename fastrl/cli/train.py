@@ -24,7 +24,10 @@ from fastrl.training.ranks import Ranks, launched
 def _merged(
     stored: dict[str, Any], flags: dict[str, Any], command: str, source_flag: str
 ) -> dict[str, Any]:
-    """A module is imported only when the command line names it, never on a file's word."""
+    """Returns the stored settings with the flags on top.
+
+    A module is imported only when the command line names it, never on a file's word.
+    """
     offline = issubclass(algorithms.known()[stored["algorithm"]], OfflineAgent)
     if "source" not in flags and not offline:
         require_named(stored.get("source"), f"{command} {source_flag}")

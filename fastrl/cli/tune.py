@@ -40,7 +40,7 @@ def tune_command(arguments: argparse.Namespace) -> None:
 
 
 def _train_command(arguments: argparse.Namespace, config: Path) -> list[str]:
-    """It names all code again, since a file never chooses any."""
+    """Returns the command that trains the winner. It names all code, since no file may."""
     words = ["fastrl", "train", arguments.algorithm, arguments.source, "--config", str(config)]
     given = {"--eval-env": getattr(arguments, "eval_env", None)}
     given["--env"] = dataset_flags(arguments).get("env", given["--eval-env"])

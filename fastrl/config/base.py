@@ -22,6 +22,8 @@ UNSTORABLE = "<not stored>"
 
 @dataclass(frozen=True, kw_only=True)
 class Config:
+    """The base of all configs: a frozen dataclass whose options check their own values."""
+
     def __new__(cls, **options: Any) -> Self:
         if any(isinstance(x, dataclasses.Field) for x in vars(cls).values()):
             raise TypeError(f"{cls.__name__} needs @dataclass(frozen=True, kw_only=True)")
@@ -35,16 +37,22 @@ class Config:
             object.__setattr__(self, name, kind.check(name, getattr(self, name)))
 
     def replace(self, **options: Any) -> Self:
-        """A copy with some options changed."""
+        """Returns a copy of the config with these options changed."""
         return dataclasses.replace(self, **options)
 
     def to_toml(self) -> str:
-        """The options as TOML. Functions and objects are left out: `from_toml` asks for them."""
+        """Returns the options as TOML text.
+
+        Functions and objects are left out: `from_toml` asks for them.
+        """
         return tomli_w.dumps(self._to_plain())
 
     @classmethod
     def from_toml(cls, text: str, **options: Any) -> Self:
-        """Reads a config. `options` override the text's, and those in neither keep defaults."""
+        """Reads a config from TOML text.
+
+        `options` override the text's, and those in neither keep defaults.
+        """
         try:
             return cls._from_plain(tomllib.loads(text.removeprefix("\ufeff")), options)
         except RecursionError:

@@ -34,63 +34,100 @@ class OnPolicyConfig(NetworkOptions, EnvOptions):
     }
 
     step_info_keys: tuple[str, ...] = option(
-        (), NAMES, "Entries of each step's info that rollouts and losses get."
+        (), NAMES, "These entries of each step's info are passed on to rollouts and losses."
     )
     workers: int | None = option(
-        None, count(1, 2**10).or_none(), "Processes that share out the environments and collect."
+        None,
+        count(1, 2**10).or_none(),
+        "This many processes share the environments and collect; none uses only this one.",
     )
     average_gradients: bool | None = option(
         None,
         FLAG.or_none(),
-        "Ranks average gradients, and don't gather their rollouts; none chooses by the sizes.",
+        "Ranks average gradients instead of gathering rollouts; none chooses by the sizes.",
     )
-    gamma: float = option(0.99, FRACTION, "The discount.")
-    gae_lambda: float = option(0.95, FRACTION, "1 gives Monte Carlo returns, 0 one-step TD.")
+    gamma: float = option(
+        0.99, FRACTION, "Future rewards are discounted by this factor for each step."
+    )
+    gae_lambda: float = option(
+        0.95,
+        FRACTION,
+        "GAE estimates advantages with this lambda: 1 is Monte Carlo, and 0 is one-step TD.",
+    )
 
     memory: Literal["gru", "lstm"] | None = option(
         None,
         choice("gru", "lstm").or_none(),
-        "A recurrent cell in front of each default network's hidden layers.",
+        "Each default network gets this recurrent cell in front of its hidden layers.",
         fixed=True,
     )
-    memory_size: int = option(64, count(1, 2**14), "The number of that cell's units.", fixed=True)
-    sequence_steps: int = option(16, count(1), "Most steps that a gradient goes back in time.")
+    memory_size: int = option(
+        64, count(1, 2**14), "The recurrent cell has this many units.", fixed=True
+    )
+    sequence_steps: int = option(
+        16, count(1), "With memory, a gradient goes back in time by at most this many steps."
+    )
 
     orthogonal_init: bool = option(
         True,
         FLAG,
-        "The default networks' dense layers start orthogonal, or else as torch's do.",
+        "The default networks' dense layers start orthogonal; false starts them as torch does.",
         fixed=True,
     )
-    initial_std: float = option(1.0, POSITIVE, "The Gaussian's deviation at the start.", fixed=True)
+    initial_std: float = option(
+        1.0, POSITIVE, "The Gaussian policy starts with this standard deviation.", fixed=True
+    )
     state_dependent_std: bool = option(
-        False, FLAG, "The network gives the deviation too.", fixed=True
+        False,
+        FLAG,
+        "The policy's network gives the standard deviation as well as the mean.",
+        fixed=True,
     )
 
     critic_lr: float | None = option(
-        None, NOT_NEGATIVE.or_none(), "Gives the critic an optimizer of its own, at this rate."
+        None,
+        NOT_NEGATIVE.or_none(),
+        "The critic gets its own optimizer with this learning rate; none uses lr.",
     )
     critic_lr_schedule: Schedule | None = option(
-        None, SCHEDULE.or_none(), "The schedule of critic_lr; none follows lr_schedule."
+        None,
+        SCHEDULE.or_none(),
+        "The critic's learning rate follows this schedule; none follows lr_schedule.",
     )
     value_loss: Literal["mse", "huber"] | Callable[[Tensor, Tensor], Tensor] = option(
-        "mse", choice("mse", "huber").or_function(), "Or a function of (prediction, target)."
+        "mse",
+        choice("mse", "huber").or_function(),
+        "The critic minimises this loss, which may be a function of (prediction, target).",
     )
 
     normalize_reward: bool = option(
-        True, FLAG, "Divide rewards by the running deviation of the discounted return.", fixed=True
+        True,
+        FLAG,
+        "Rewards are divided by the running standard deviation of the discounted return.",
+        fixed=True,
     )
     normalize_advantage: Literal["rollout", "batch"] | None = option(
-        "rollout", choice("rollout", "batch").or_none(), "Over what advantages are standardised."
+        "rollout",
+        choice("rollout", "batch").or_none(),
+        "Advantages are standardised over the whole rollout, each minibatch, or not at all.",
     )
-    scale_actions: bool = option(True, FLAG, "Map [-1, 1] to the bounds of a Box.", fixed=True)
+    scale_actions: bool = option(
+        True,
+        FLAG,
+        "The policy's range from -1 to 1 is mapped to the bounds of a Box action space.",
+        fixed=True,
+    )
     action_bound: Literal["clip", "tanh"] | None = option(
         "clip",
         choice("clip", "tanh").or_none(),
-        "How a drawn action is brought within bounds.",
+        "This function brings a drawn action within its bounds; none leaves it as drawn.",
         fixed=True,
     )
-    chunk_size: int = option(4096, count(1), "Most rows in one forward pass, to bound memory.")
+    chunk_size: int = option(
+        4096,
+        count(1),
+        "A forward pass takes at most this many rows, which bounds the memory that it needs.",
+    )
 
     def unused_options(self) -> Iterator[tuple[str, str]]:
         yield from super().unused_options()
@@ -111,17 +148,25 @@ class JointLossConfig(OnPolicyConfig):
     }
 
     entropy_coef: float = option(
-        0.0, real(-1e30, 1e30), "Weight of the entropy; positive explores."
+        0.0,
+        real(-1e30, 1e30),
+        "The entropy bonus has this weight in the loss; a positive one encourages exploring.",
     )
-    value_coef: float = option(0.5, NOT_NEGATIVE, "Weight of the value loss.")
+    value_coef: float = option(
+        0.5, NOT_NEGATIVE, "The value loss has this weight in the total loss."
+    )
     max_grad_norm: float | None = option(
-        0.5, POSITIVE.or_none(), "Bound on the norm of each optimizer's gradient."
+        0.5,
+        POSITIVE.or_none(),
+        "Each optimizer's gradient is clipped to this norm; none turns clipping off.",
     )
     shared_trunk: bool = option(
-        False, FLAG, "The default networks share their hidden layers.", fixed=True
+        False, FLAG, "The default policy and critic share their hidden layers.", fixed=True
     )
     kl_target: float = option(
-        0.01, POSITIVE, "The KL divergence that an adaptive rate, or PPO's penalty, aims at."
+        0.01,
+        POSITIVE,
+        "An adaptive learning rate, or PPO's KL penalty, aims at this KL divergence.",
     )
 
     def unused_options(self) -> Iterator[tuple[str, str]]:

@@ -33,7 +33,7 @@ class Kind:
         return int(value) if counts else value
 
     def or_none(self) -> "Kind":
-        """The same kind, which also takes None."""
+        """Returns a kind that takes None as well as this one's values."""
         return Kind(
             lambda name, value: None if value is None else self.check(name, value),
             lambda text: None if text.lower() == "none" else self.parse(text),
@@ -43,7 +43,7 @@ class Kind:
         )
 
     def or_function(self) -> "Kind":
-        """The same kind, which also takes any function."""
+        """Returns a kind that takes any function as well as this one's values."""
 
         def check(name: str, value: Any) -> Any:
             return value if callable(value) else self.check(name, value)
@@ -52,10 +52,14 @@ class Kind:
 
 
 def option(default: T, kind: Kind, meaning: str, *, fixed: bool = False) -> T:
-    """Declares a field of a config, whose values `kind` checks.
+    """Declares a field of a config, which also becomes a keyword and a command-line flag.
 
-    Its `meaning` is the help of its flag. An option is `fixed` if the weights depend on it, as on a
-    layer's size: it can then never change, and `init_from` takes it over.
+    Args:
+        default: The option's value where none is given.
+        kind: What checks and parses its values, such as `POSITIVE` or `count(1)`.
+        meaning: One sentence for the help of its flag.
+        fixed: Whether the weights depend on it, as on a layer's size. It can then never change, and
+            `init_from` takes it over.
     """
     metadata = {"kind": kind, "meaning": meaning, "fixed": fixed}
     if isinstance(default, dict):
@@ -73,7 +77,7 @@ def whole_number(text: str) -> int:
 
 
 def count(low: int, high: int = 2**62) -> Kind:
-    """The kind of whole numbers from `low` to `high`."""
+    """Returns the kind of option that is a whole number from `low` to `high`, both included."""
 
     def check(name: str, value: Any) -> int:
         from fastrl._arguments import integer
@@ -84,7 +88,10 @@ def count(low: int, high: int = 2**62) -> Kind:
 
 
 def real(low: float, high: float = math.inf, ends: str = "[)") -> Kind:
-    """The kind of real numbers in an interval, whose `ends` are written as in mathematics."""
+    """Returns the kind of option that is a real number between `low` and `high`.
+
+    `ends` says which bounds are included, as in mathematics: "[)" includes only `low`.
+    """
 
     def check(name: str, value: Any) -> float:
         from fastrl._arguments import number
@@ -95,7 +102,7 @@ def real(low: float, high: float = math.inf, ends: str = "[)") -> Kind:
 
 
 def choice(*choices: str) -> Kind:
-    """The kind that is one of these words."""
+    """Returns the kind of option that is one of these words."""
 
     def check(name: str, value: Any) -> Any:
         if not isinstance(value, str) or value not in choices:

@@ -37,7 +37,7 @@ _ELSEWHERE = {
 
 
 def answer(name: str, known: Collection[str]) -> str:
-    """The end of a message about an unknown option. Flags are answered with flags."""
+    """Returns the end of a message about an unknown option. Flags are answered with flags."""
     flag = name.startswith("--")
     theirs = name.removeprefix("--").replace("-", "_")
     ours = [f"--{x.replace('_', '-')}" if flag else x for x in _OURS.get(theirs, "").split()]

@@ -30,7 +30,13 @@ Activation: TypeAlias = Literal["tanh", "relu", "elu", "silu", "gelu", "mish"]
 
 @dataclass(frozen=True, kw_only=True)
 class NetworkOptions(Config):
-    # What `tune` searches. A subclass's entries go on top, and None takes an option out.
+    """The options that every algorithm has, for its networks, optimizers and schedules.
+
+    Attributes:
+        search_space: The values or the range that `tune` tries for each option. A subclass's
+            entries go on top of its bases', and None takes an option out.
+    """
+
     search_space: ClassVar[Mapping[str, Any]] = {}
 
     # These have made the environments, the buffers or the optimizers, so only loading changes them.
@@ -41,65 +47,98 @@ class NetworkOptions(Config):
     _never_scheduled: ClassVar[frozenset[str]] = frozenset()
 
     hidden: tuple[int, ...] = option(
-        (64, 64), SIZES, "Layer sizes of the default networks.", fixed=True
+        (64, 64), SIZES, "The default networks have hidden layers of these sizes.", fixed=True
     )
     critic_hidden: tuple[int, ...] | None = option(
-        None, SIZES.or_none(), "Those of a default critic; none is hidden.", fixed=True
+        None,
+        SIZES.or_none(),
+        "A default critic has hidden layers of these sizes; none uses hidden.",
+        fixed=True,
     )
     activation: Activation = option(
-        "tanh", choice(*get_args(Activation)), "Activation of the default networks.", fixed=True
+        "tanh",
+        choice(*get_args(Activation)),
+        "The default networks use this activation function.",
+        fixed=True,
     )
     layer_norm: bool = option(
         False, FLAG, "The default networks have a LayerNorm before each activation.", fixed=True
     )
     critic_layer_norm: bool | None = option(
-        None, FLAG.or_none(), "Whether a default critic has them; none is layer_norm.", fixed=True
+        None,
+        FLAG.or_none(),
+        "A default critic has a LayerNorm before each activation; none follows layer_norm.",
+        fixed=True,
     )
     cnn: Literal["auto", "nature", "images"] = option(
         "auto",
         choice("auto", "nature", "images"),
-        "The default networks' convolutions: by size, DQN's three layers, or none for boards.",
+        "Convolutions go by the size (auto), are DQN's (nature), or skip boards (images).",
         fixed=True,
     )
     optimizer: OptimizerChoice = option(
         "adam",
         choice("adam", "adamw", "rmsprop").or_function(),
-        "Or a function from parameters to any torch optimizer.",
+        "This optimizer trains the networks; it may be a function of their parameters.",
     )
-    lr: float = option(3e-4, NOT_NEGATIVE, "The learning rate.")
+    lr: float = option(
+        3e-4, NOT_NEGATIVE, "The optimizers take their steps with this learning rate."
+    )
     weight_decay: float | None = option(
-        None, NOT_NEGATIVE.or_none(), "The optimizer's; none is its own: 0.01 for adamw, or else 0."
+        None,
+        NOT_NEGATIVE.or_none(),
+        "The optimizer uses this weight decay; none keeps its own: 0.01 for adamw, or else 0.",
     )
     lr_schedule: Schedule = option(
-        "constant", SCHEDULE, "Or a function from progress, 0 to 1, to a factor on the rate."
+        "constant",
+        SCHEDULE,
+        "The learning rate follows this schedule, or a function from progress to a factor.",
     )
     schedules: Mapping[str, Schedule] = option(
-        {}, SCHEDULES, "A schedule for each of some real-valued options."
+        {},
+        SCHEDULES,
+        "Each real-valued option that is named here follows the schedule given for it.",
     )
     schedule_steps: int | None = option(
-        None, count(1).or_none(), "The span of the schedules; none is the first learn call."
+        None,
+        count(1).or_none(),
+        "The schedules span this many steps; none spans the first call of learn.",
     )
     normalize_obs: bool = option(
-        True, FLAG, "Standardise Box observations by running statistics.", fixed=True
+        True,
+        FLAG,
+        "Box observations are standardised by their running mean and variance.",
+        fixed=True,
     )
     obs_clip: float | None = option(
-        5.0, POSITIVE.or_none(), "Bound on standardised observations.", fixed=True
+        5.0,
+        POSITIVE.or_none(),
+        "Standardised observations are clipped to this size; none turns clipping off.",
+        fixed=True,
     )
     flatten_obs: bool = option(
         True, FLAG, "Your modules get a Dict or Tuple observation as one tensor.", fixed=True
     )
     policy_obs: tuple[str, ...] | None = option(
-        None, NAMES.or_none(), "The keys of a Dict that the policy sees; none is all.", fixed=True
+        None,
+        NAMES.or_none(),
+        "The policy sees only these keys of a Dict observation; none shows it all.",
+        fixed=True,
     )
     critic_obs: tuple[str, ...] | None = option(
-        None, NAMES.or_none(), "The keys that a critic sees; none is all.", fixed=True
+        None,
+        NAMES.or_none(),
+        "A critic sees only these keys of a Dict observation; none shows it all.",
+        fixed=True,
     )
     precision: Literal["float32", "tf32", "bfloat16"] = option(
         "float32",
         choice("float32", "tf32", "bfloat16"),
-        "Of the networks' products on a GPU. Weights and losses stay in float32.",
+        "The networks' products have this precision on a GPU; weights and losses stay float32.",
     )
-    use_masks: bool = option(True, FLAG, "Follow the action masks of the environment or the data.")
+    use_masks: bool = option(
+        True, FLAG, "The agent follows the action masks of the environment or the data."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -147,13 +186,26 @@ class NetworkOptions(Config):
 
 @dataclass(frozen=True, kw_only=True)
 class EnvOptions(Config):
-    n_envs: int = option(1, count(1, 2**20), "Environments that are stepped side by side.")
-    rollout_steps: int = option(2048, count(1), "Steps of each environment in an iteration.")
-    env_kwargs: Mapping[str, Any] = option({}, KEYWORDS, "Arguments for the id or the factory.")
+    """The options of every algorithm that learns in environments."""
+
+    n_envs: int = option(1, count(1, 2**20), "This many environments are stepped side by side.")
+    rollout_steps: int = option(
+        2048, count(1), "Each environment takes this many steps in an iteration."
+    )
+    env_kwargs: Mapping[str, Any] = option(
+        {}, KEYWORDS, "These keyword arguments are passed to gymnasium.make, or to the factory."
+    )
     env_backend: Literal["auto", "gymnasium", "compiled"] = option(
-        "auto", choice("auto", "gymnasium", "compiled"), "Which implementation of an id is used."
+        "auto",
+        choice("auto", "gymnasium", "compiled"),
+        "This implementation of an id is used; auto takes a compiled one where it can.",
     )
     preprocessing: Literal["atari"] | None = option(
-        None, choice("atari").or_none(), "The standard wrappers, around an id's game.", fixed=True
+        None,
+        choice("atari").or_none(),
+        "These standard wrappers are put around the game that an id names.",
+        fixed=True,
     )
-    info_keys: tuple[str, ...] = option((), NAMES, "Entries of each episode's last info to report.")
+    info_keys: tuple[str, ...] = option(
+        (), NAMES, "These entries of each episode's last info are reported in the stats."
+    )

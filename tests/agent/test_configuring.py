@@ -211,4 +211,7 @@ def test_a_name_of_sb3s_is_answered_with_ours(run, name, theirs, ours):
 
 def test_help_lists_the_options():
     assert inspect.signature(fastrl.PPO).parameters["clip_range"].default == 0.2
-    assert "clip_range: How far the ratio may move from 1." in pydoc.render_doc(fastrl.PPO)
+    assert (
+        "clip_range: The probability ratio is clipped at this distance from 1."
+        in pydoc.render_doc(fastrl.PPO)
+    )

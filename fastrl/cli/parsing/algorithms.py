@@ -23,7 +23,7 @@ def add_source(
         dest="preset",
         action="store_false",
         default=argparse.SUPPRESS,
-        help="starts from the defaults",
+        help="The run starts from the defaults, and not from a preset.",
     )
 
 
@@ -34,5 +34,5 @@ def add_options(parser: argparse.ArgumentParser, algorithm: Description) -> None
 
 
 def add_class_flag(parser: Any) -> None:
-    meaning = "the class of a run whose algorithm is your own"
+    meaning = "This class loads a run whose algorithm is your own."
     parser.add_argument("--algorithm", dest="own_algorithm", metavar="MODULE:CLASS", help=meaning)

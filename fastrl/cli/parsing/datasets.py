@@ -36,25 +36,52 @@ def _as_it_is(parse: Any, shown: str) -> Kind:
 
 _COLUMN, _COLUMNS = _as_it_is(str, "COLUMN"), _as_it_is(_parse_patterns, "PATTERNS")
 DATASET_KEYS = {
-    "obs": (_COLUMNS, "such as 'state_*', or 'price=p_*,charge=soc' for Dict observations"),
-    "action": (_COLUMNS, "such as 'supplier=vendor,price=bid' for Dict actions"),
-    "reward": (_as_it_is(_parse_reward, "COLUMN|none"), "none, for a log without rewards"),
-    "next_obs": (_COLUMNS, ""),
-    "terminated": (_COLUMN, ""),
-    "truncated": (_COLUMN, ""),
-    "episode": (_COLUMN, "the episodes' ids"),
-    "step": (_COLUMN, "the order within an episode"),
-    "action_mask": (_COLUMNS, "a flag for each choice"),
-    "next_action_mask": (_COLUMNS, ""),
-    "env": (_as_it_is(str, "SOURCE"), "gives the spaces and the time limit [train's --eval-env]"),
-    "env_kwargs": (KEYWORDS, "for that"),
-    "max_episode_steps": (count(1), "shorter episodes with no end flag count as terminated"),
-    "decimal": (choice(".", ","), "where a CSV file leaves it in doubt"),
-    "encoding": (_as_it_is(str, "NAME"), "of a CSV file, such as cp1251 [UTF-8, UTF-16 or cp1252]"),
-    "date_format": (_as_it_is(str, "FORMAT"), "of the step column, such as '%%d/%%m/%%Y %%H:%%M'"),
+    "obs": (
+        _COLUMNS,
+        "These columns hold the observation: 'state_*', or 'price=p_*,charge=soc' for a Dict.",
+    ),
+    "action": (
+        _COLUMNS,
+        "These columns hold the action: 'act_*', or 'supplier=vendor,price=bid' for a Dict.",
+    ),
+    "reward": (
+        _as_it_is(_parse_reward, "COLUMN|none"),
+        "This column holds the reward; give none for a log without rewards.",
+    ),
+    "next_obs": (_COLUMNS, "These columns hold the next observation."),
+    "terminated": (_COLUMN, "This column flags the steps that ended their episode for good."),
+    "truncated": (_COLUMN, "This column flags the steps after which the episode was cut off."),
+    "episode": (_COLUMN, "This column holds the episodes' ids."),
+    "step": (_COLUMN, "This column gives the order of the rows within an episode."),
+    "action_mask": (_COLUMNS, "These columns flag the choices that the observation allows."),
+    "next_action_mask": (
+        _COLUMNS,
+        "These columns flag the choices that the next observation allows.",
+    ),
+    "env": (
+        _as_it_is(str, "SOURCE"),
+        "This environment gives the spaces and the time limit. [train's --eval-env]",
+    ),
+    "env_kwargs": (KEYWORDS, "These keyword arguments make the environment of --env."),
+    "max_episode_steps": (
+        count(1),
+        "This is the time limit: shorter episodes with no end flag count as terminated.",
+    ),
+    "decimal": (
+        choice(".", ","),
+        "This is the decimal mark of a CSV file that leaves it in doubt.",
+    ),
+    "encoding": (
+        _as_it_is(str, "NAME"),
+        "A CSV file has this encoding, such as cp1251. [UTF-8, UTF-16 or cp1252]",
+    ),
+    "date_format": (
+        _as_it_is(str, "FORMAT"),
+        "The step column's dates have this format, such as '%%d/%%m/%%Y %%H:%%M'.",
+    ),
     "categories": (
         _as_it_is(_parse_patterns, "COLUMN=NAMES"),
-        "the order of a text column's names, such as 'action=hold,buy,sell'",
+        "A text column's names have this order, such as 'action=hold,buy,sell'.",
     ),
 }
 
@@ -79,10 +106,16 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("split", help="write a dataset's episodes to two files, at random")
     parser.add_argument("source", metavar="DATASET", help="a file, a folder or a Minari id")
     written = "a .safetensors, .h5 or .npz file, or a Minari folder"
-    parser.add_argument("first", metavar="FIRST", help=f"gets the share: {written}")
-    parser.add_argument("second", metavar="SECOND", help="gets the rest")
+    parser.add_argument("first", metavar="FIRST", help=f"{written}, for the share")
+    parser.add_argument("second", metavar="SECOND", help="the same, for the other episodes")
     parser.add_argument(
-        "--share", type=float, required=True, metavar="X", help="of the episodes, such as 0.8"
+        "--share",
+        type=float,
+        required=True,
+        metavar="X",
+        help="FIRST gets this share of the episodes, such as 0.8.",
     )
-    parser.add_argument("--seed", type=int, default=0, metavar="S", help="of the choice [0]")
+    parser.add_argument(
+        "--seed", type=int, default=0, metavar="S", help="This seed chooses the episodes. [0]"
+    )
     add_flags(parser)

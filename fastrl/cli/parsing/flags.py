@@ -26,7 +26,7 @@ class _Joined(argparse.Action):
 
 
 class _Once(argparse.Action):
-    """For a flag whose repetition looks like adding, and would only replace."""
+    """Refuses a repeated flag whose repetition looks like adding, and would only replace."""
 
     def __call__(self, parser: Any, namespace: Any, values: Any, flag: str | None = None) -> None:
         if hasattr(namespace, self.dest):

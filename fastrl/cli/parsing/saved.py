@@ -18,10 +18,31 @@ def add_commands(commands: Any) -> None:
 def _add_episode_flags(parser: Any, episodes: int) -> None:
     add, whole = parser.add_argument, parsed(count(0))
     seed = facts()["evaluation_seed"]
-    add("--env", metavar="SOURCE", help="a gymnasium id, or module:factory [the run's id]")
-    add("--env-kwargs", type=parsed(KEYWORDS), metavar="JSON", help="[the run's]")
-    add("--episodes", type=whole, default=episodes, metavar="N", help=f"[{episodes}]")
-    add("--seed", type=whole, default=seed, metavar="S", help=f"[{seed}]")
+    add(
+        "--env",
+        metavar="SOURCE",
+        help="The episodes are played in this gymnasium id, or module:factory. [the run's id]",
+    )
+    add(
+        "--env-kwargs",
+        type=parsed(KEYWORDS),
+        metavar="JSON",
+        help="These keyword arguments make the environment. [the run's]",
+    )
+    add(
+        "--episodes",
+        type=whole,
+        default=episodes,
+        metavar="N",
+        help=f"This many episodes are played. [{episodes}]",
+    )
+    add(
+        "--seed",
+        type=whole,
+        default=seed,
+        metavar="S",
+        help=f"This seed chooses the episodes. [{seed}]",
+    )
 
 
 def _add_eval_record_export(commands: Any) -> None:
@@ -33,7 +54,9 @@ def _add_eval_record_export(commands: Any) -> None:
         add(
             "path", type=Path, metavar="DIR", help="a run folder, a folder of seeds or a checkpoint"
         )
-        add("--best", action="store_true", help="the run's best checkpoint, not its latest")
+        add(
+            "--best", action="store_true", help="The run's best checkpoint is used, not its latest."
+        )
         add_class_flag(parser)
         if episodes:
             _add_episode_flags(parser, episodes)
@@ -41,26 +64,62 @@ def _add_eval_record_export(commands: Any) -> None:
         return add
 
     add = command("eval", "score a saved agent", 10)
-    add("--info-keys", type=parsed(NAMES), metavar="KEY,KEY", help="[the run's]")
-    add("--max-episode-steps", type=parsed(count(1)), metavar="N", help="[the time limit]")
+    add(
+        "--info-keys",
+        type=parsed(NAMES),
+        metavar="KEY,KEY",
+        help="These entries of each episode's last info are reported. [the run's]",
+    )
+    add(
+        "--max-episode-steps",
+        type=parsed(count(1)),
+        metavar="N",
+        help="An episode is cut after this many steps. [the time limit]",
+    )
     add = command("record", "make a GIF or a video of a saved agent", 1)
-    add("--out", type=Path, metavar="FILE", help=".gif or .mp4 [episode.gif, in the run folder]")
-    add("--max-steps", type=whole, default=1000, metavar="N", help="of each episode [1000]")
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="The video goes to this .gif or .mp4 file. [episode.gif, in the run folder]",
+    )
+    add(
+        "--max-steps",
+        type=whole,
+        default=1000,
+        metavar="N",
+        help="At most this many steps of each episode are recorded. [1000]",
+    )
     add = command("export", "write a policy that runs without fastrl", None)
     add("file", type=Path, metavar="FILE", help=".onnx, or .pt2 for torch.export")
-    add("--action-mask", action="store_true", help="with an input for masks")
+    add("--action-mask", action="store_true", help="The export gets an input for action masks.")
 
 
 def _add_compare(commands: Any) -> None:
     parser = commands.add_parser("compare", help="tell whether one folder of seeds beats another")
     add = parser.add_argument
     add("paths", nargs="+", metavar="DIR", help="folders of seeds, run folders or checkpoints")
-    add("--best", action="store_true", help="each run's best checkpoint, not its latest")
+    add("--best", action="store_true", help="Each run's best checkpoint is used, not its latest.")
     _add_episode_flags(parser, facts()["compared_episodes"])
-    add("--max-episode-steps", type=parsed(count(1)), metavar="N", help="[the time limit]")
-    add("--jobs", type=parsed(count(1)), metavar="N", help="runs that play at once [one a core]")
-    add("--json", action="store_true", help="prints the comparison as JSON")
-    add("--plot", type=Path, metavar="FILE", help="also draws it, as PNG, SVG or PDF")
+    add(
+        "--max-episode-steps",
+        type=parsed(count(1)),
+        metavar="N",
+        help="An episode is cut after this many steps. [the time limit]",
+    )
+    add(
+        "--jobs",
+        type=parsed(count(1)),
+        metavar="N",
+        help="This many runs play at once. [one a core]",
+    )
+    add("--json", action="store_true", help="The comparison is printed as JSON.")
+    add(
+        "--plot",
+        type=Path,
+        metavar="FILE",
+        help="The comparison is also drawn, into this PNG, SVG or PDF file.",
+    )
     add_class_flag(parser)
 
 
@@ -77,18 +136,34 @@ def _add_estimate(commands: Any) -> None:
         metavar="RUN",
         help="run folders, folders of seeds or checkpoints",
     )
-    add("--best", action="store_true", help="each run's best checkpoint, not its latest")
-    add("--gamma", type=parsed(FRACTION), metavar="X", help=f"[the runs' own, or {gamma}]")
-    add("--steps", type=parsed(count(1)), metavar="N", help="of each fit [200 / (1 − gamma)]")
+    add("--best", action="store_true", help="Each run's best checkpoint is used, not its latest.")
+    add(
+        "--gamma",
+        type=parsed(FRACTION),
+        metavar="X",
+        help=f"Rewards are discounted by this factor for each step. [the runs' own, or {gamma}]",
+    )
+    add(
+        "--steps",
+        type=parsed(count(1)),
+        metavar="N",
+        help="Each fit takes this many updates. [200 / (1 − gamma)]",
+    )
     add(
         "--hidden",
         type=parsed(SIZES),
         default=(64, 64),
         metavar="N,N",
-        help="of its critics [64,64]",
+        help="The fit's critics have hidden layers of these sizes. [64,64]",
     )
-    add("--seed", type=parsed(count(0)), default=0, metavar="S", help="[0]")
-    add("--json", action="store_true", help="prints the ranking as JSON")
+    add(
+        "--seed",
+        type=parsed(count(0)),
+        default=0,
+        metavar="S",
+        help="This is the seed of each fit. [0]",
+    )
+    add("--json", action="store_true", help="The ranking is printed as JSON.")
     add_class_flag(parser)
     datasets.add_flags(parser)
 
@@ -97,6 +172,21 @@ def _add_plot(commands: Any) -> None:
     parser = commands.add_parser("plot", help="draw learning curves, with a band over seeds")
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="DIR", help="a run folder, or a folder of those")
-    add("--x", choices=("steps", "seconds"), default="steps", help="[steps]")
-    add("--metric", action="append", default=[], help="a column of metrics.csv; may repeat")
-    add("--out", type=Path, metavar="FILE", help="PNG, SVG or PDF [curves.png, in a single DIR]")
+    add(
+        "--x",
+        choices=("steps", "seconds"),
+        default="steps",
+        help="The horizontal axis shows this. [steps]",
+    )
+    add(
+        "--metric",
+        action="append",
+        default=[],
+        help="This column of metrics.csv is drawn; the flag may be repeated.",
+    )
+    add(
+        "--out",
+        type=Path,
+        metavar="FILE",
+        help="The plot goes to this PNG, SVG or PDF file. [curves.png, in a single DIR]",
+    )

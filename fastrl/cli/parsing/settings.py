@@ -43,28 +43,56 @@ def text(shown: str) -> Kind:
 
 
 SETTINGS = {
-    "steps": (count(0), "[the preset's, or 100000]"),
-    "seed": (count(0), "[0]"),
-    "seeds": (Kind(_check_seeds, _parse_seeds, "0-4"), "runs these side by side, and sums them up"),
-    "jobs": (count(1), "seeds that run at once [one a core]"),
-    "out": (text("DIR"), "the run folder [a new one under runs/]"),
-    "engine": (choice(*facts()["engines"]), "[auto]"),
-    "device": (text("DEVICE"), "[cpu, or a simulator's own]"),
-    "init_from": (text("DIR"), "starts from that run's weights and normalisers"),
-    "eval_env": (text("SOURCE"), "evaluates there [online, another like the source]"),
-    "eval_every": (count(1), "[a tenth of the steps]"),
-    "eval_episodes": (count(0), "0 turns evaluation off [10]"),
-    "eval_max_episode_steps": (count(1), "cuts evaluation's episodes [at the time limit]"),
-    "save_every": (count(1), "[about once a minute]"),
+    "steps": (
+        count(0),
+        "The run takes this many transitions, or offline updates. [the preset's, or 100000]",
+    ),
+    "seed": (count(0), "All of the run's randomness follows from this seed. [0]"),
+    "seeds": (
+        Kind(_check_seeds, _parse_seeds, "0-4"),
+        "These seeds run side by side, and their scores are summed up.",
+    ),
+    "jobs": (count(1), "This many seeds run at once. [one a core]"),
+    "out": (text("DIR"), "The run is kept in this folder. [a new one under runs/]"),
+    "engine": (choice(*facts()["engines"]), "This engine trains the agent. [auto]"),
+    "device": (text("DEVICE"), "This device holds the networks. [cpu, or a simulator's own]"),
+    "init_from": (text("DIR"), "The agent starts from that run's weights and normalisers."),
+    "eval_env": (
+        text("SOURCE"),
+        "The agent is evaluated in this environment. [online, another like the source]",
+    ),
+    "eval_every": (
+        count(1),
+        "The agent is evaluated once in this many steps. [a tenth of the steps]",
+    ),
+    "eval_episodes": (
+        count(0),
+        "Each evaluation plays this many episodes; 0 turns evaluation off. [10]",
+    ),
+    "eval_max_episode_steps": (
+        count(1),
+        "An evaluation's episodes are cut after this many steps. [the time limit]",
+    ),
+    "save_every": (
+        count(1),
+        "A checkpoint is saved once in this many steps. [about once a minute]",
+    ),
     "best_by": (
         text("KEY"),
-        "return, offline estimate, or one of --info-keys; =-KEY takes the lowest",
+        "The best checkpoint is chosen by return, by estimate (offline), or by one of "
+        "--info-keys; --best-by=-KEY takes the lowest.",
     ),
-    "estimate_steps": (count(1), "of each fit for --best-by estimate [200 / (1 − gamma)]"),
-    "add_dataset": (text("DATASET"), "off-policy: also learns from this; see --dataset-share"),
-    "tensorboard": (FLAG, "also logs for TensorBoard"),
+    "estimate_steps": (
+        count(1),
+        "Each fit for --best-by estimate takes this many updates. [200 / (1 − gamma)]",
+    ),
+    "add_dataset": (
+        text("DATASET"),
+        "An off-policy agent also learns from this dataset; see --dataset-share.",
+    ),
+    "tensorboard": (FLAG, "The metrics are also written for TensorBoard."),
     "preset": (
         Kind(_check_preset, _parse_preset, "true|false|NAME"),
-        "starts from the source's preset, if it has one, or from one such as rsl_rl [true]",
+        "The run starts from the source's preset, if any, or from one such as rsl_rl. [true]",
     ),
 }

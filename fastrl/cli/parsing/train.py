@@ -39,7 +39,12 @@ def add_commands(commands: Any, algorithms: Mapping[str, Description]) -> None:
         parser = each.add_parser(
             name, help=summary, description=summary, usage="%(prog)s SOURCE [flags]"
         )
-        parser.add_argument("--config", type=Path, metavar="FILE", help="TOML; flags override it")
+        parser.add_argument(
+            "--config",
+            type=Path,
+            metavar="FILE",
+            help="This TOML file gives the settings, and flags override it.",
+        )
         add_source(parser, algorithm, SETTINGS, nargs="?")
         if algorithm.offline:
             datasets.add_flags(parser)
@@ -53,13 +58,17 @@ def add_commands(commands: Any, algorithms: Mapping[str, Description]) -> None:
         epilog="The algorithm's options can be changed too, by train's flags or in config.toml.",
     )
     resume.add_argument("path", type=Path, metavar="DIR", help="a run folder")
-    resume.add_argument("--env", metavar="SOURCE", help="the source, if it is code or has moved")
+    resume.add_argument(
+        "--env", metavar="SOURCE", help="This names the source again, if it is code or has moved."
+    )
     add_class_flag(resume)
     for setting in _ON_RESUMING:
-        meaning = {"steps": "in all [the run's]", "jobs": SETTINGS["jobs"][1]}.get(
-            setting, "[the run's]"
-        )
-        add_flag(resume, setting, SETTINGS[setting][0], meaning)
+        kind, meaning = SETTINGS[setting]
+        if setting == "steps":
+            meaning = "The run goes on until it has had this many steps in all."
+        if setting != "jobs":
+            meaning = meaning.partition(" [")[0] + " [the run's]"
+        add_flag(resume, setting, kind, meaning)
     for name, kind in _all_options(algorithms).items():
         add_flag(resume, name, kind, argparse.SUPPRESS, dest=f"option_{name}")
 

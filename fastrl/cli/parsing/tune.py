@@ -12,18 +12,36 @@ from fastrl.config.options import FLAG, count
 TRIALS = 50
 _AS_IN_TRAIN = "preset engine device init_from eval_env eval_max_episode_steps".split()
 TUNING = {
-    "trials": (count(1), f"in all; the same command goes on with a search [{TRIALS}]"),
-    "steps": (count(1), "of each run [the preset's, or 100000]"),
-    "seeds": (SETTINGS["seeds"][0], "each trial has a run for each [0-2]"),
-    "space": (text("FILE"), "TOML, with each option's range or choices [the algorithm's own]"),
-    "out": (text("DIR"), f"gets the study, the confirming runs and {facts()['best_config']}"),
-    "jobs": (count(1), "trials that run at once [one a core]"),
-    "prune": (FLAG, "stops a trial early where it trails half of the others [true]"),
-    "fresh_seeds": (count(1), "on which the winner is confirmed beside the defaults [10]"),
-    "storage": (text("URL|FILE"), "a database or a journal, to share the search [one in DIR]"),
-    "study": (text("NAME"), "the search's name there [fastrl]"),
-    "eval_episodes": (count(1), "that score a run [10]"),
-    "estimate_steps": (count(1), "offline, of each estimate [200 / (1 − gamma)]"),
+    "trials": (
+        count(1),
+        f"The search has this many trials in all; the same command goes on with it. [{TRIALS}]",
+    ),
+    "steps": (count(1), "Each run takes this many steps. [the preset's, or 100000]"),
+    "seeds": (SETTINGS["seeds"][0], "Each trial has a run for each of these seeds. [0-2]"),
+    "space": (
+        text("FILE"),
+        "This TOML file gives each option's range or choices. [the algorithm's own]",
+    ),
+    "out": (
+        text("DIR"),
+        f"This folder gets the study, the confirming runs and {facts()['best_config']}.",
+    ),
+    "jobs": (count(1), "This many trials run at once. [one a core]"),
+    "prune": (FLAG, "A trial stops early where it trails half of the others. [true]"),
+    "fresh_seeds": (
+        count(1),
+        "The winner and the defaults are compared on this many new seeds. [10]",
+    ),
+    "storage": (
+        text("URL|FILE"),
+        "Processes share the search through this database or journal. [one in DIR]",
+    ),
+    "study": (text("NAME"), "The search has this name in its storage. [fastrl]"),
+    "eval_episodes": (count(1), "This many episodes score a run. [10]"),
+    "estimate_steps": (
+        count(1),
+        "Offline, each estimate takes this many updates. [200 / (1 − gamma)]",
+    ),
     **{name: SETTINGS[name] for name in _AS_IN_TRAIN},
 }
 
