@@ -39,7 +39,10 @@ def capture(tape: Tape, device: torch.device) -> Callable[[], None]:
 
 
 def _as_cuda_graph(tape: Tape, device: torch.device) -> Callable[[], None]:
-    """Each graph has a memory pool of its own, so they may run, and be dropped, in any order."""
+    """Captures a tape as a CUDA graph, and returns the function that launches it.
+
+    Each graph has a memory pool of its own, so they may run, and be dropped, in any order.
+    """
     graph, side = torch.cuda.CUDAGraph(), _side_stream(device)
     with torch.cuda.device(device):
         side.wait_stream(main := torch.cuda.current_stream())
@@ -60,7 +63,7 @@ def _as_cuda_graph(tape: Tape, device: torch.device) -> Callable[[], None]:
 
 @cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """The default stream can't be captured."""
+    """Returns a stream to capture on, since the default stream can't be captured."""
     return torch.cuda.Stream(device)
 
 

@@ -29,7 +29,9 @@ class _Span:
 
 @dataclass(eq=False)
 class Compiled:
-    """Python may compute with a batch's size, so users' code is recorded at the sizes that it gets.
+    """A function of a batch, with its programs.
+
+    Python may compute with a batch's size, so users' code is recorded at the sizes that it gets.
 
     Attributes:
         function: is given a Recording, and then tensors whose first axis is the batch.
@@ -56,13 +58,16 @@ class Compiled:
         return any(guard.baseline.changed() for guard in self.guards)
 
     def forget(self) -> None:
-        """Makes it record again. The numbers that have changed are inputs from then on."""
+        """Drops the programs, so that the function is recorded again.
+
+        The numbers that have changed are inputs from then on.
+        """
         for guard in self.guards:
             self.varying |= {slot.address: slot for slot in guard.baseline.changed_numbers()}
         self.guards, self._spans, self._by_size = [], [], {}
 
     def program(self, rows: int) -> Program:
-        """Raises Unsupported, or whatever the function raises."""
+        """Returns the program for so many rows, or raises Unsupported or the function's error."""
         if (rows := min(rows, self.most_rows)) not in self._by_size:
             self._by_size[rows] = self._for_new_size(rows)
         return self._by_size[rows]

@@ -78,7 +78,7 @@ def _differentiable(node: Node) -> Iterable[tuple[int, Node]]:
 
 
 def _extreme_shares(node: Node) -> Node:
-    """For a minimum or a maximum, each element's share of it. Those that tie have equal ones."""
+    """Returns each element's share of a minimum or a maximum. Those that tie have equal ones."""
     x = node.inputs[0]
     if node.a:  # the first of those takes all
         first = node.graph.node("argmax", (x,), node.features)

@@ -72,7 +72,7 @@ def _traits(func: Any) -> tuple[str, bool, bool, bool]:
 
 
 class Dispatch(TorchDispatchMode):
-    """Within it, operations run on real tensors, and `tensors` learns what their results stand for.
+    """A mode that runs operations on real tensors, and tells `tensors` what the results are.
 
     Attributes:
         requirements: counts of broken constraints, each with its message, as torch's distributions
@@ -121,14 +121,17 @@ class Dispatch(TorchDispatchMode):
         return list(_tensors([args[0] if in_place else kwargs.get("out")]))
 
     def _flows(self, tensor: Tensor) -> bool:
-        """Autograd has decided by now whether a gradient will pass."""
+        """Whether a gradient will pass through a tensor, which autograd has decided by now."""
         return self._decomposing or (tensor.requires_grad and torch.is_grad_enabled())
 
     def _read(self, tensor: Tensor) -> Elements:
         return np.asarray(self._tensors.read(tensor) | (0 if self._flows(tensor) else STOP))
 
     def _unseen_by_autograd(self, tensor: Tensor, new: Elements) -> Elements:
-        """After such a write, the gradient of the new numbers goes to the old ones."""
+        """Returns the elements after a write that autograd didn't see.
+
+        After such a write, the gradient of the new numbers goes to the old ones.
+        """
         old = self._tensors.read(tensor)
         if not self._algebra.is_tracked(old):
             return new
@@ -162,7 +165,7 @@ class Dispatch(TorchDispatchMode):
         return result
 
     def _require_exact(self, name: str, args: Any) -> None:
-        """Integers are computed in float32, which a hash would overflow."""
+        """Refuses a product of integers that may not be exact in float32, as in a hash."""
         fixed = [x for x in args if not (isinstance(x, Tensor) and self._tensors.meet(x))]
         if name == "pow" or any(
             (abs(torch.as_tensor(x).long()) > _LARGEST_FACTOR).any() for x in fixed
@@ -170,7 +173,7 @@ class Dispatch(TorchDispatchMode):
             raise Unsupported("a product of integers may pass 16,777,216", "compute it beforehand")
 
     def _elements(self, func: Any, name: str, args: Any, kwargs: Any) -> Any:
-        """What the results stand for; None if no rule knows."""
+        """Returns the elements that an operation's results stand for, or None without a rule."""
         if isinstance(args[0], Tensor) and args[0].dtype == torch.bool:
             on_truths = name != "add" or torch.result_type(*args[:2]) == torch.bool
             name = _ON_TRUTHS.get(name, name) if on_truths else name
@@ -231,7 +234,7 @@ class Dispatch(TorchDispatchMode):
         return _converted(func(*given, **kwargs), Tensor.numpy)
 
     def _index(self, func: Any, name: str, args: Any) -> Elements:
-        """At most one of the indices may depend on the data."""
+        """Returns the elements that indexing selects. At most one index may depend on the data."""
         x = self._read(args[0])
         indices = dict(enumerate(args[1])) if name == "index" else {args[1] % x.ndim: args[2]}
         varying = [

@@ -15,13 +15,16 @@ _GAMMA_ATTEMPTS = 5  # all fail in fewer than 3 draws of ten million, which then
 
 
 class Draws(TorchFunctionMode):
-    """Within it, torch's usual random functions draw by the key, for float32 on the CPU.
+    """A mode in which torch's usual random functions draw by a key, for float32 on the CPU.
 
     A number depends on the key, on how many draws came before, and on its place in its tensor.
     """
 
     def __init__(self, key: int, seed: int | None = None) -> None:
-        """`seed` is that of torch's generator. Code that gives it another gets torch's numbers."""
+        """Draws by this key.
+
+        `seed` is that of torch's generator. Code that gives it another gets torch's numbers.
+        """
         super().__init__()
         self.key, self.count, self._seed = key, 0, seed
 
@@ -108,7 +111,7 @@ def _multinomial(
 
 @torch.no_grad()
 def _dirichlet(draws: Draws, concentration: Tensor) -> Tensor:
-    """From gamma variates, by Marsaglia and Tsang's method (2000), in logarithms."""
+    """Draws from a Dirichlet by gamma variates (Marsaglia and Tsang, 2000), in logarithms."""
     d = concentration + 2 / 3
     scale, log_cube = (9 * d).rsqrt(), torch.zeros_like(d)
     for _ in range(_GAMMA_ATTEMPTS):

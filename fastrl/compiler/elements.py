@@ -55,7 +55,7 @@ class Algebra:
         self._row_numbers = np.arange(1, rows + 1)[:, None]
 
     def by_row(self, node: Node) -> Elements:
-        """[rows, features] of a row value."""
+        """Returns the [rows, features] elements of a node that has a value for each row."""
         return elements_of(node) + self._row_numbers
 
     def node(self, features: Elements, shared: bool) -> Node:
@@ -133,7 +133,10 @@ class Algebra:
     def _once_each(
         make: Callable[[Elements, bool], Elements], items: Elements, shared: bool
     ) -> Elements:
-        """In the order of the nodes that they read, and then of those nodes' features."""
+        """Calls `make` on each distinct item once, and returns the result for every item.
+
+        They come in the order of the nodes that they read, and then of those nodes' features.
+        """
         if len(items) == 1:
             return make(items, shared)
         keys = items.T[::-1]

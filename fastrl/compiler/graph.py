@@ -61,7 +61,7 @@ class Node:
 
     @property
     def scalar(self) -> float | None:
-        """Its value, if it is a constant single number."""
+        """The node's value, if it is a single constant number."""
         if self.op != "constant" or self.features > 1:
             return None
         return float(np.frombuffer(self.which, np.float32)[0])
@@ -133,7 +133,7 @@ class Node:
         return self.apply("equal", other)
 
     def where(self, chosen: Operand, otherwise: Operand) -> "Node":
-        """`chosen` where this is nonzero."""
+        """Returns `chosen` where this node is nonzero, and `otherwise` elsewhere."""
         if (truth := self.scalar) is not None:
             return self.graph.lifted(chosen if truth else otherwise)
         return self.apply("where", chosen, otherwise)
@@ -165,7 +165,7 @@ class Node:
 
 
 class Graph:
-    """Nodes in an order that could compute them. Asked for a node that it has, it gives that one.
+    """Nodes in an order that could compute them, none of which is made twice.
 
     Attributes:
         stage: of the nodes that are made now. Between stages, optimizers step.
@@ -191,7 +191,7 @@ class Graph:
         a: float = 0.0,
         b: float = 0.0,
     ) -> Node:
-        """Without `features` and `shared`, those of its inputs are broadcast."""
+        """Returns the node of an operation. `features` and `shared` default to its inputs'."""
         if self.outdated and not self.outdated.isdisjoint(inputs):
             raise Unsupported("a weight is read as it was before an optimizer's step")
         features = features or max([x.features for x in inputs])

@@ -25,7 +25,7 @@ _TOLERANCE = 0.01  # of the size of a result, or of its change; sums by atomics 
 
 
 def _normal(mean: Any = 0.0, std: Any = 1.0, *others: Any, **keywords: Any) -> Tensor:
-    """torch's own reads a tensor of deviations, to check their sign."""
+    """Draws as `torch.normal` does, but without reading the deviations to check their sign."""
     if others or keywords or not isinstance(std, Tensor):
         return torch.normal(mean, std, *others, **keywords)
     with torch.no_grad():
@@ -76,7 +76,10 @@ class Graphed:
         roots: Iterable[object] | None = None,
         varying: Mapping[Address, Slot] | None = None,
     ) -> None:
-        """Raises Unsupported, or whatever the function raises. It leaves no trace of having run."""
+        """Records, captures and checks the function.
+
+        It raises Unsupported, or whatever the function raises, and leaves no trace of having run.
+        """
         self.guard = None if roots is None else Guard(roots, varying or {}, device)
         self._inputs = [x.detach().clone() if isinstance(x, Tensor) else x for x in inputs]
         self._given: list[tuple[Any, int]] = [(None, 0)] * len(inputs)
@@ -106,7 +109,7 @@ class Graphed:
         self._tape = tape  # which keeps all that the graph reads alive
 
     def _run(self, tape: Tape, functions: _Functions, function: Callable[..., Any]) -> None:
-        """Results go to tensors outside the graph's own memory."""
+        """Runs the function on the tape, and copies its results out of the graph's own memory."""
         results, self._structure = tree_flatten(function(*self._inputs))
         with tape.aside():
             self._outputs = [torch.zeros_like(x.detach().contiguous()) for x in results]
@@ -152,7 +155,10 @@ def record(tape: Tape, guard: Guard | None, run: Callable[[_Functions], None]) -
 
 @contextmanager
 def _no_finalisers() -> Iterator[None]:
-    """One would look like part of a recorded function, and another graph's spoils a capture."""
+    """Holds the garbage collector back within the block.
+
+    A finaliser would look like part of a recorded function, and another graph's spoils a capture.
+    """
     collecting = gc.isenabled()
     gc.disable()
     try:

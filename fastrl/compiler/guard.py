@@ -76,7 +76,7 @@ _KEEP_STATE_OUT = "do that in a callback, and let the loss and the networks only
 
 @dataclass
 class _Reach:
-    """What the user's code can reach, or what trusted code can."""
+    """The objects and names that the user's code can reach, or that trusted code can."""
 
     users: bool
     names: set[str]

@@ -40,14 +40,14 @@ _NONE = Place(_ABSENT, 0, 0)
 def instruction(
     opcode: str, features: int, *places: Place, depth: int = 1, which: int = 0
 ) -> Instruction:
-    """Operands that it doesn't use repeat its last."""
+    """Makes an instruction, in which the operands that it doesn't use repeat its last."""
     return Instruction(
         opcode, "add", "", which, features, depth, 0, 0, [*places, *places[-1:] * 4][:5]
     )
 
 
 def _stored(node: Node) -> int:
-    """How many features it has in memory, where a norm keeps one more."""
+    """Returns the number of features that a node has in memory, where a norm keeps one more."""
     converted = node.op in ("to_records", "from_records")
     return node.features + (node.op == "normalize" or (converted and bool(node.b)))
 
@@ -120,7 +120,7 @@ class Lowering:
         self.sizes = self._scratch, self._kept, record, sums, shared
 
     def _room(self, node: Node) -> int:
-        """In floats: for a block, or else for one row."""
+        """Returns the floats that a node takes: for a block, or else for one row."""
         if node.shared or node in self._by_row:
             return -(-_stored(node) // _CACHE_LINE) * _CACHE_LINE
         return _stored(node) * _BLOCK_ROWS
@@ -148,7 +148,10 @@ class Lowering:
         return code
 
     def _loop(self, loop: Loop) -> Code:
-        """The parts of an assembled record are computed in their places, where they can be."""
+        """Returns the code of a loop.
+
+        The parts of an assembled record are computed in their places, where they can be.
+        """
         for node in (x for x in loop.recorded if x.op == "assemble" and _is_tiled(x)):
             for part, places in zip(node.inputs, node.which, strict=True):
                 aligned = not (places.start % _CACHE_LINE or part.features % _CACHE_LINE)
@@ -160,7 +163,10 @@ class Lowering:
         return [head._replace(a=loop.backwards), *body]
 
     def _straight(self, nodes: list[Node]) -> tuple[Code, int]:
-        """The code, and the scratch that it uses. A value's is free again after its last reader."""
+        """Returns the code of nodes with no loop, and the scratch memory that it uses.
+
+        A value's scratch is free again after its last reader.
+        """
         last_reader = {x: node for node in nodes for x in operands(node)}
         free: defaultdict[int, list[int]] = defaultdict(list)  # by size
         code: Code = []

@@ -52,7 +52,7 @@ class Inputs:
         checks: list[Callable[[], bool]],
         device: torch.device | None = None,
     ) -> None:
-        """It adds the conditions under which the recording holds to `checks`.
+        """Takes the numbers in `slots`, and adds the recording's conditions to `checks`.
 
         With a `device`, the tensors lie there, and not in the arrays' memory.
         """
@@ -63,7 +63,7 @@ class Inputs:
 
     @contextmanager
     def substituted(self) -> Iterator[None]:
-        """Within the block, the slots hold Numbers."""
+        """Puts a Number into each slot within the block."""
         values = [slot.get() for slot in self._slots]
         for slot, value in zip(self._slots, values, strict=True):
             self.holding(lambda slot=slot: type(slot.get()), type(value))  # type: ignore[misc]
@@ -121,11 +121,11 @@ class Number:
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        """For isinstance."""
+        """The class of its value, so that `isinstance` takes it for that."""
         return type(self.value)
 
     def fixed(self) -> Any:
-        """Its value, on the condition that it stays."""
+        """Returns the number's value, and makes it a condition of the recording that it stays."""
         return self.inputs.holding(self.compute, self.value)
 
     def derived(self, function: Callable[..., Any], *operands: Any) -> "Number":

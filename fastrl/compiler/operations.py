@@ -25,7 +25,7 @@ def _axes(x: Elements, dim: Axes) -> tuple[int, ...]:
 
 
 def _reduction(kept: Callable[..., Elements]) -> Callable[..., Elements]:
-    """From a function of (algebra, x, axes) that keeps the axes."""
+    """Makes a reduction's rule from a function of (algebra, x, axes) that keeps the axes."""
 
     def rule(
         t: Algebra,
@@ -105,7 +105,7 @@ def _arg_extreme(sign: int) -> Callable[..., Elements]:
 
 
 def _extreme(sign: int) -> Callable[..., Any]:
-    """torch.max or torch.min. Along an axis, only the first of a tie gets a gradient."""
+    """Makes the rule of torch.max or torch.min. Along an axis, a tie's first gets the gradient."""
 
     def rule(t: Algebra, x: Elements, dim: int | None = None, keepdim: bool = False) -> Any:
         if dim is None:
@@ -189,7 +189,7 @@ def _group_norm(t: Algebra, x: Elements, weight: Any, bias: Any, *sizes: Any) ->
 
 
 def _batch_norm(t: Algebra, x: Elements, *rest: Any) -> Any:
-    """After torch's three results come the new running mean and variance."""
+    """Returns batch norm's three results, and then the new running mean and variance."""
     weight, bias, *running = _by_channel(x, *rest[:4])
     training, momentum, eps = rest[4:]
     axes = [0, *range(2, x.ndim)]
@@ -210,7 +210,7 @@ def _weight_norm(t: Algebra, v: Elements, g: Elements, dim: int = 0) -> Any:
 
 
 def _loss(t: Algebra, losses: Elements, reduction: int) -> Elements:
-    """`reduction` is torch's number for none, the mean or the sum."""
+    """Reduces losses by torch's number for none, the mean or the sum."""
     return _reduction(Algebra.mean if reduction == 1 else _sum)(t, losses) if reduction else losses
 
 
@@ -235,7 +235,7 @@ def _logit_cross_entropy(
 def _cross_entropy(
     t: Algebra, p: Elements, target: Elements, weight: Any = None, reduction: int = 1
 ) -> Elements:
-    """Torch bounds its logarithms, and gives it a gradient that stays finite at 0 and 1."""
+    """Returns binary cross-entropy as torch has it: bounded, with a finite gradient at 0 and 1."""
 
     def loss(p: Node, y: Node) -> Node:
         q = p.stop()

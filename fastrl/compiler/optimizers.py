@@ -27,7 +27,7 @@ def fixed_settings(group: dict[str, Any]) -> list[str]:
 
 
 class Settings(NamedTuple):
-    """Those of one parameter group, but for those of `rates_of`."""
+    """The settings of one parameter group, except those of `rates_of`."""
 
     rule: str
     epsilon: float
@@ -37,7 +37,7 @@ class Settings(NamedTuple):
 
 
 def settings_of(optimizer: Optimizer, group: dict[str, Any]) -> Settings:
-    """Raises Unsupported where the core wouldn't step as the optimizer does."""
+    """Returns a group's settings, or raises Unsupported if the core can't step as it does."""
     kind = type(optimizer)
     if kind not in (Adam, AdamW, RMSprop, SGD):
         raise Unsupported(f"the optimizer is a {kind.__name__}", _KNOWN)

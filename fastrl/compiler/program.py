@@ -21,7 +21,7 @@ _TOLERANCE = 1e-3  # of a result's norm; a wrong rule is off by far more, and ro
 
 
 def signature(recording: Recording) -> tuple[Hashable, Hashable]:
-    """What two recordings share if they differ at most in their constants, and those constants."""
+    """Returns a recording's structure and its constants, by which two recordings are compared."""
     stages = recording.stages
     nodes = needed_by([x for stage in stages for x in stage.nodes()])
     at = {node: k for k, node in enumerate(nodes)}

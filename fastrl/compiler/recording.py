@@ -34,7 +34,7 @@ KEY = 0x5EED  # of a recording's draws
 
 
 def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
-    """torch's own reads the indices, to check them."""
+    """Encodes as torch's `one_hot` does, but without reading the indices to check them."""
     count = int(tensor.max()) + 1 if num_classes < 0 else num_classes
     flags = tensor[..., None] == torch.arange(count, device=tensor.device)
     torch._is_all_true(flags.any(-1))
@@ -42,7 +42,7 @@ def one_hot(tensor: Tensor, num_classes: int = -1) -> Tensor:
 
 
 def _lstm(*args: Any) -> Any:
-    """oneDNN would make one operation of it."""
+    """Runs `torch.lstm` without oneDNN, which would make one operation of it."""
     enabled = torch._C._get_mkldnn_enabled()
     torch._C._set_mkldnn_enabled(False)
     try:
@@ -82,7 +82,7 @@ class Stage:
     followers: list[tuple[int, int, Node]] = field(default_factory=list)
 
     def results(self) -> list[Result]:
-        """Those in shared memory."""
+        """Returns the stage's results that lie in shared memory."""
         of_steps = [result for step in self.steps for _, result in step.gradients]
         return [*(x for _, x in self.reports), *([self.vector] if self.vector else []), *of_steps]
 
@@ -96,7 +96,7 @@ class Stage:
 
 
 class Recording(Draws):
-    """What a recorded function is given beside its inputs, to say what becomes of its results."""
+    """The recorder that a function is given beside its inputs, to say what its results are for."""
 
     def __init__(self, rows: int, guard: Guard) -> None:
         super().__init__(KEY)
@@ -169,7 +169,7 @@ class Recording(Draws):
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """For work that is not part of the function."""
+        """Suspends the recording within the block, for work that is not part of the function."""
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             yield
 
@@ -227,7 +227,7 @@ class Recording(Draws):
             self.stages[-1].reports.append((name, Result(node, tensor.detach().float().mean())))
 
     def _gradients(self, loss: Tensor, parameters: Sequence[Tensor]) -> dict[Tensor, Result]:
-        """Of the loss's mean, for the parameters that autograd gives one."""
+        """Returns the gradients of the loss's mean, for the parameters that autograd gives one."""
         if not parameters or not loss.requires_grad:
             return {}
         expected = torch.autograd.grad(
@@ -316,7 +316,7 @@ class Recording(Draws):
             self._end_stage([target for target, _, _ in pairs])
 
     def _may_differ(self, target: Tensor, source: Tensor) -> bool:
-        """Other tensors than float32 ones and counters are constants of a program."""
+        """Whether a target can move: all but float32 tensors and counters are constants."""
         if source.dtype == torch.float32 or self.tensors.is_borrowed(source):
             return source.numel() > 0
         if not torch.equal(target, source):

@@ -29,7 +29,7 @@ def operands(node: Node) -> list[Node]:
 
 
 def _sources(node: Node) -> list[Node]:
-    """Its operands, with a loop in place of what is read from that loop's records."""
+    """Returns a node's operands, with a loop in place of what is read from its records."""
     return [x.inputs[0] if x.op == "from_records" else x for x in operands(node)]
 
 
@@ -64,7 +64,10 @@ def schedule(results: Collection[Node], stages: int) -> Schedule:
 
 
 def _strands(nodes: list[Node]) -> list[list[Node]]:
-    """The parts that have no row value in common. Those with no product join the first."""
+    """Returns the groups of nodes that have no row value in common.
+
+    Those with no product join the first.
+    """
     parent = {x: x for x in nodes}
 
     def leader(x: Node) -> Node:
@@ -87,7 +90,7 @@ def _strands(nodes: list[Node]) -> list[list[Node]]:
 def _in_order(
     strand: list[Node], loops_before: Mapping[Node, int], kept: Collection[Node]
 ) -> list[Node]:
-    """Code on blocks and loops, in turn."""
+    """Orders a strand's nodes as code on blocks and loops, in turn."""
     ordered: list[Node] = []
     for _, group in groupby(sorted(strand, key=loops_before.__getitem__), loops_before.get):
         own = list(group)
@@ -96,7 +99,7 @@ def _in_order(
 
 
 def _depth_first(strand: list[Node], kept: Collection[Node]) -> list[Node]:
-    """In an order that uses each value soon after it is made, with the inputs that it reads."""
+    """Orders nodes so that each value is used soon after it is made, with the inputs they read."""
     own = set(strand)
     ordered: dict[Node, None] = {}
     waiting = [x for x in reversed(strand) if x.op in _ENDS or x in kept]

@@ -33,7 +33,7 @@ def kernel(function: Callable[..., Any], *tensors: Tensor) -> Any:
 
 @contextmanager
 def undone_unless(flag: Tensor) -> Iterator[None]:
-    """On a tape, what the block writes to tensors from outside lasts only if the flag is true."""
+    """Makes what the block writes to outside tensors, on a tape, last only if a flag is true."""
     tape = _get_current_dispatch_mode()
     assert isinstance(tape, Tape)
     tape.saved = saved = dict[int, tuple[Tensor, Tensor]]()
@@ -83,7 +83,7 @@ class _Operation(NamedTuple):
 
 
 class Tape(TorchDispatchMode):
-    """Within it, operations run on real tensors, and those on the device are noted down.
+    """A mode that runs operations on real tensors, and notes down those on the device.
 
     It raises Unsupported for any that would make the host wait for the device.
 
@@ -115,7 +115,7 @@ class Tape(TorchDispatchMode):
 
     @contextmanager
     def aside(self) -> Iterator[None]:
-        """For work that is not part of the function."""
+        """Suspends the tape within the block, for work that is not part of the function."""
         with _disable_current_modes(), torch._C.DisableTorchFunction():
             yield
 
@@ -167,7 +167,7 @@ class Tape(TorchDispatchMode):
         return result
 
     def _constant(self, tensor: Tensor) -> Tensor:
-        """A capture can't copy from the host, so a constant waits on the device."""
+        """Keeps a constant on the device, since a capture can't copy from the host."""
         if tensor.device != self._device:
             self._on_host[storage_of(tensor)] = tensor
             return tensor

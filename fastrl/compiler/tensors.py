@@ -37,7 +37,7 @@ def _view(elements: Elements, tensor: Tensor) -> Elements:
 
 
 class Tensors:
-    """Elements are kept for each storage, so views and in-place writes need no rules of their own.
+    """The elements of each real tensor, kept by storage so that views need no rules.
 
     Attributes:
         borrowed: the tensors from outside that the program reads or writes, by their numbers.
@@ -154,7 +154,7 @@ class Tensors:
         self._gains[number] = self._gains.get(number, 0) + gain
 
     def changes(self) -> tuple[list[tuple[int, Node]], list[tuple[int, int]]]:
-        """What outside tensors were given since the last call, and what counters gained.
+        """Returns what outside tensors were given since the last call, and what counters gained.
 
         The tensors themselves are put back as they were.
         """

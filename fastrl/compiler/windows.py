@@ -23,7 +23,7 @@ _POOL_DEFAULTS: tuple[Any, ...] = (None, (), 0, 1)
 
 
 def _each_axis(axes: int, *settings: Any) -> list[tuple[int, ...]]:
-    """Torch takes one number for all axes, or one for each."""
+    """Returns the settings of each axis, from one number for all axes or one for each."""
     return list(zip(*(np.broadcast_to(x, axes).tolist() for x in settings), strict=True))
 
 
@@ -32,7 +32,7 @@ def _sliding(count: int, kernel: int, stride: int, padding: int, dilation: int) 
 
 
 def _windows(sizes: Sequence[int], axes: Sequence[Places]) -> Places:
-    """[windows, places], from each axis's [windows, places] coordinates, which may lie outside."""
+    """Returns flat [windows, places], from each axis's own coordinates, which may lie outside."""
     flat = np.zeros((1, 1), np.int64)
     for size, own in zip(sizes, axes, strict=True):
         outer, inner = flat[:, None, :, None], own[None, :, None, :]
@@ -81,7 +81,7 @@ def _convolution(t: Algebra, x: Elements, weight: Elements, bias: Any, *settings
 
 
 def _largest(t: Algebra, x: Elements, axes: Sequence[Places]) -> tuple[Elements, None]:
-    """Torch gives a window's gradient to the first of its largest numbers."""
+    """Returns each window's maximum, whose gradient goes to the first of a tie, as in torch."""
     lead, windows = x.shape[: -len(axes)], _windows(x.shape[-len(axes) :], axes)
     first = np.take_along_axis(windows, (windows >= 0).argmax(1)[:, None], 1)
     items = x.reshape(math.prod(lead), -1)[:, np.where(windows < 0, first, windows)]
@@ -96,7 +96,10 @@ def _largest(t: Algebra, x: Elements, axes: Sequence[Places]) -> tuple[Elements,
 
 
 def _mean(t: Algebra, x: Elements, axes: Sequence[Places], of_ones: Any = 1.0) -> Elements:
-    """`of_ones` is what torch gives for an input of ones, which tells how it counts padding."""
+    """Returns each window's mean.
+
+    `of_ones` is what torch gives for an input of ones, which tells how it counts padding.
+    """
     lead, windows = x.shape[: -len(axes)], _windows(x.shape[-len(axes) :], axes)
     items = np.where(windows < 0, constants(0), x.reshape(math.prod(lead), -1)[:, windows])
     shares = constants(np.ravel(of_ones) / (windows >= 0).sum(1))
