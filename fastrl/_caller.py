@@ -4,7 +4,7 @@ import sys
 
 
 def first_level_outside() -> int:
-    """The stacklevel, for its own caller, of the innermost frame that isn't fastrl's."""
+    """Returns the caller's `stacklevel` for the innermost frame that isn't fastrl's."""
     level, frame = 1, sys._getframe(1)
     while frame.f_back and frame.f_globals.get("__name__", "").startswith(
         ("fastrl.", "contextlib")

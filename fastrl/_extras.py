@@ -13,7 +13,7 @@ _PACKAGES = {
 
 
 def needed(module: str, purpose: str) -> Any:
-    """The module, or one line that says how to get it."""
+    """Imports an optional module, or raises an ImportError that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError:

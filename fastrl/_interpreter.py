@@ -4,7 +4,7 @@ import sys
 
 
 def keep_attributes_fast(instance: object) -> None:
-    """Call once on an object in a hot loop whose `vars` fastrl takes.
+    """Restores fast attribute access on an object in a hot loop whose `vars` fastrl takes.
 
     Before Python 3.13, `vars` leaves an instance with a split dict, for which the interpreter has
     no fast path: a step of CartPole then takes a fifth longer. `popitem` makes it an ordinary one.

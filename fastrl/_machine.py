@@ -44,7 +44,10 @@ def available_memory() -> int:
 
 
 def require_memory(size: int, what: str) -> None:
-    """The system hands out memory that it doesn't have, and kills the process once it is used."""
+    """Raises a MemoryError unless `size` bytes are free.
+
+    The system hands out memory that it doesn't have, and kills the process once it is used.
+    """
     if size > _WORTH_CHECKING and size > (room := available_memory()):
         raise MemoryError(
             f"{what} needs at least {size / 1e9:,.1f} GB, and the limit is the "

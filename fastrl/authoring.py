@@ -1,4 +1,15 @@
-"""The names for writing an algorithm. fastrl's own algorithms use no others."""
+"""The names for writing an algorithm. fastrl's own algorithms use no others.
+
+Attributes:
+    FLAG: The kind of option that is true or false.
+    FRACTION: The kind of option that is a real number from 0 to 1, both included.
+    NOT_NEGATIVE: The kind of option that is a real number of 0 or more.
+    POSITIVE: The kind of option that is a real number above 0.
+    SCHEDULE: The kind of option that is a `Schedule`.
+    SIZES: The kind of option that is a tuple of layer sizes, such as (64, 64).
+    Schedule: The type of a schedule, which gives a factor for a run's progress from 0 to 1. It is
+        a name such as "linear", a function, or a list of [progress, factor] points.
+"""
 
 from fastrl.agent.batch import Batch
 from fastrl.agent.iteration import Iteration

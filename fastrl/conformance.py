@@ -8,6 +8,9 @@ With pytest, each check is a test:
 
 A check takes the class and options for it, and raises an AssertionError that says what failed. Its
 tasks are tiny, and have Box or Discrete actions, or both, as far as the algorithm takes them.
+
+Attributes:
+    CHECKS: All the checks, each a function of an algorithm's class and keyword options.
 """
 
 import copy
@@ -38,7 +41,10 @@ _SHORT, _PATIENCE, _GOOD_SCORE = 200, 20_000, 0.85
 
 
 class _Guess(gym.Env[Any, Any]):
-    """Each of two cues has a right action, which earns 1. An `endless` task is only cut off."""
+    """A one-step task in which each of two cues has a right action, which earns 1.
+
+    An `endless` one never terminates, and is only cut off.
+    """
 
     observation_space = spaces.Box(-20, 20, (2,))
 
@@ -77,7 +83,7 @@ def _require(holds: object, what: str) -> None:
 
 
 def _source(algorithm: Any, make: Callable[[], _Guess]) -> Any:
-    """Offline, a log of a teacher who is mostly right."""
+    """Returns the task's factory or, for an offline algorithm, a mostly right teacher's log."""
     if not issubclass(algorithm, OfflineAgent):
         return make
     env, random = make(), np.random.default_rng(0)
@@ -90,7 +96,7 @@ def _source(algorithm: Any, make: Callable[[], _Guess]) -> Any:
 
 
 def _makers(algorithm: Any, options: dict[str, Any], endless: bool = False) -> Iterator[Any]:
-    """For each kind of action that it takes: what makes an agent, and what makes its task."""
+    """Yields an agent's factory and its task's, for each kind of action that it takes."""
     small = {name: x for name, x in _SMALL.items() if hasattr(algorithm.config_type(), name)}
     refusals = []
     for actions in _ACTIONS:
@@ -126,7 +132,7 @@ def _value(agent: Any) -> float:
 
 
 def runs_natively(algorithm: Any, **options: Any) -> None:
-    """All of its training compiles, and a short run gives the weights that torch gives."""
+    """Checks that all training compiles, and that a short run gives torch's weights."""
     for make, _ in _makers(algorithm, options):
         with warnings.catch_warnings(action="ignore"):  # the assertion tells the same
             agent = _learned(make())
@@ -142,7 +148,7 @@ def runs_natively(algorithm: Any, **options: Any) -> None:
 
 
 def follows_its_seed(algorithm: Any, **options: Any) -> None:
-    """One seed gives the same bits, another gives others, and torch's generator is left alone."""
+    """Checks that the seed alone decides the weights, and that torch's generator is untouched."""
     for make, _ in _makers(algorithm, options):
         state, first = torch.get_rng_state(), _learned(make())
         _require(torch.equal(torch.get_rng_state(), state), "it draws from torch's own generator")
@@ -151,7 +157,7 @@ def follows_its_seed(algorithm: Any, **options: Any) -> None:
 
 
 def learns(algorithm: Any, **options: Any) -> None:
-    """It finds the right action for each of two cues."""
+    """Checks that the agent finds the right action for each of two cues."""
     for make, task in _makers(algorithm, options):
         agent, score = make(), 0.0
         while score < _GOOD_SCORE and agent.steps < _PATIENCE:
@@ -160,7 +166,7 @@ def learns(algorithm: Any, **options: Any) -> None:
 
 
 def looks_past_time_limits(algorithm: Any, **options: Any) -> None:
-    """Its critic, if it has one, values the rewards that would have come after a truncation."""
+    """Checks that any critic values the rewards that would have come after a truncation."""
     if not hasattr(algorithm.config_type(), "gamma"):
         return
     for make, _ in _makers(algorithm, {**options, "gamma": 0.5}, endless=True):
@@ -173,7 +179,7 @@ def looks_past_time_limits(algorithm: Any, **options: Any) -> None:
 
 
 def resumes_exactly(algorithm: Any, **options: Any) -> None:
-    """A loaded checkpoint, and a deep copy, go on bit for bit as the agent itself does."""
+    """Checks that a loaded checkpoint and a deep copy go on bit for bit as the agent does."""
     for make, _ in _makers(algorithm, options):
         agent, source = _learned(make()), make.args[0]
         with tempfile.TemporaryDirectory() as folder:
@@ -188,7 +194,7 @@ def resumes_exactly(algorithm: Any, **options: Any) -> None:
 
 
 def undoes_a_failed_update(algorithm: Any, **options: Any) -> None:
-    """An update that is not finite raises, and leaves the weights as they were."""
+    """Checks that an update that is not finite raises, and leaves the weights as they were."""
     for make, _ in _makers(algorithm, options):
         agent = _learned(make())
         for group in (x for optimizer in agent.optimizers for x in optimizer.param_groups):
@@ -203,7 +209,7 @@ def undoes_a_failed_update(algorithm: Any, **options: Any) -> None:
 
 
 def exports(algorithm: Any, **options: Any) -> None:
-    """Its exported policy acts as it does, and a batch of observations as each alone."""
+    """Checks that the export acts as the agent does, and that a batch acts as its rows do."""
     for make, _ in _makers(algorithm, options):
         agent = _learned(make())
         with tempfile.TemporaryDirectory() as folder:

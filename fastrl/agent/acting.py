@@ -27,13 +27,13 @@ from fastrl.spaces.nesting import join
 
 @dataclass(frozen=True)
 class Sample:
-    """A draw from the policy, as NumPy values.
+    """A draw from the policy, as NumPy values, which `agent.sample` returns.
 
     Attributes:
-        env_action: bounded and scaled, for `env.step`.
-        action: as drawn, for the rollout.
-        log_prob: of `action`, for the rollout.
-        state: what a policy with memory has after this step, for the next call.
+        env_action: The action after bounding and scaling, for `env.step`.
+        action: The action as it was drawn, for the rollout.
+        log_prob: The log-probability of `action`, for the rollout.
+        state: The state of a policy with memory after this step, for the next call.
     """
 
     env_action: Any
@@ -71,7 +71,10 @@ class Actor:
         state: NDArray[np.float32] | None = None,
         *flags: NDArray[np.bool_],
     ) -> Acting:
-        """Binds it to tables of shape [T, N, ...]. Each step writes the next one's `state`."""
+        """Binds the policy to tables of shape [T, N, ...].
+
+        Each step writes the next one's `state`.
+        """
         actions, noise, size = self.routines.model.actions, self.noise, obs[0].shape[:2]
         outputs: Any = np.empty(size + actions.shape, actions.dtype), np.empty(size, np.float32)
         if routine.trains and (width := self.routines.packed_size):
@@ -146,7 +149,7 @@ class ActingModule(nn.Module):
         self._actions, self._memory = model.actions, Memory([self.policy])
 
     def example_state(self, rows: int) -> Any:
-        """A state of the form that it takes; None if it has no memory."""
+        """Returns a state of the form that `forward` takes, or None without memory."""
         memory = self._memory
         return (
             memory.for_user(torch.zeros(rows, memory.size, dtype=torch.float32)) if memory else None

@@ -83,7 +83,7 @@ class ActorCritic(OnlineAgent[ConfigT, StatsT]):
 
     @abstractmethod
     def _measured_loss(self, batch: Batch) -> dict[str, Tensor]:
-        """The "loss" of a batch, with the other results whose means reach the stats."""
+        """Returns the "loss" of a batch, with the other results whose means reach the stats."""
 
     def unused_options(self) -> Iterator[tuple[str, str]]:
         yield from super().unused_options()
@@ -126,11 +126,12 @@ class ActorCritic(OnlineAgent[ConfigT, StatsT]):
 
     @property
     def policy(self) -> Policy:
-        """A module from normalised observations, and optionally a mask, to a Distribution."""
+        """The policy: a module from normalised observations, and any mask, to a Distribution."""
         return self._model.policy
 
     @property
     def critic(self) -> nn.Module:
+        """The critic: a module from normalised observations to [B] or [B, 1] values."""
         return self._model.critic
 
     def act(self, obs: Any, *, deterministic: bool = True, action_mask: Any = None) -> Any:
@@ -172,7 +173,9 @@ class ActorCritic(OnlineAgent[ConfigT, StatsT]):
     def sample(
         self, obs: Any, *, action_mask: Any = None, state: Any = ..., episode_start: Any = None
     ) -> Sample:
-        """A draw for your own loop, on one raw observation or a batch.
+        """Draws an action with its log-probability, for one raw observation or a batch.
+
+        Use it to collect rollouts in your own loop.
 
         A policy with memory needs `state` and `episode_start`, as in `predict`.
         """
@@ -187,7 +190,7 @@ class ActorCritic(OnlineAgent[ConfigT, StatsT]):
         return act_on(engine, self._routines, obs, action_mask, random, state, episode_start)
 
     def value(self, obs: Any) -> Any:
-        """The critic's value of one raw observation or a batch, in the environment's reward."""
+        """Returns the critic's value of one raw observation or a batch, in the reward's units."""
         if self._model.memory and Memory([self.critic]):
             raise ValueError(
                 "this critic has memory, so its values depend on the past: "

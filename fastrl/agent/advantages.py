@@ -44,7 +44,10 @@ def standardized(advantage: Table, count: Any, mean: Any, variance: Any) -> Tabl
 
 
 def standardized_batches(advantage: Tensor, order: Tensor, batch_size: int) -> Tensor:
-    """Returns a table by position, as the core's function of this name does on the host."""
+    """Returns the advantage at each position of an order, standardised within its minibatch.
+
+    The core's function of this name does the same on the host.
+    """
     rows, parts = advantage[order].double(), []
     whole = rows.shape[1] // batch_size * batch_size
     for x in (rows[:, :whole].unflatten(1, (-1, batch_size)), rows[:, None, whole:]):

@@ -13,7 +13,7 @@ _LEAST_WORK, _LEAST_ROWS = 3e7, 512
 
 
 def averages(model: ActorCriticModel, minibatch: int, stock: bool) -> bool:
-    """Returns the choice for minibatches of so many rows.
+    """Returns whether ranks should average their gradients, for minibatches of so many rows.
 
     On a CPU, it leaves an algorithm that isn't `stock` with rollouts that are gathered, since a
     loss may take statistics of its batch, or `improve` keep a state.

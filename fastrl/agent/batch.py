@@ -22,17 +22,21 @@ class Terms(NamedTuple):
 
 @dataclass(eq=False, kw_only=True)
 class Batch:
-    """B transitions, with no gradient. Each of the numbers has shape [B].
+    """The B transitions that an on-policy loss sees, as tensors with no gradient.
+
+    Values and advantages are in the critic's units, which are those of the scaled reward under
+    `normalize_reward`.
 
     Attributes:
-        obs: normalised observations, ready for `agent.policy` and `agent.critic`. With
+        obs: The normalised observations, ready for `agent.policy` and `agent.critic`. With
             `flatten_obs=False`, they are a dict or a tuple as the space is.
-        action: as the policy's distribution scores it. Discrete choices count from 0.
-        action_mask: true at the allowed choices; None without masks.
-        old_log_prob: of `action`, when it was drawn.
-        old_distribution: the policy's at the start of the update.
-        old_value, advantage, value_target: in the critic's units, which are those of the scaled
-            reward under `normalize_reward`.
+        action: The [B, ...] actions as the policy's distribution scores them. Discrete choices
+            count from 0.
+        action_mask: The [B, choices] flags that are true at allowed choices; None without masks.
+        old_log_prob: The [B] log-probabilities that the actions had when they were drawn.
+        old_value: The critic's [B] values at the start of the update.
+        advantage: The [B] advantages by GAE, standardised as `normalize_advantage` says.
+        value_target: The [B] returns that the critic regresses on.
     """
 
     obs: Any
@@ -50,11 +54,12 @@ class Batch:
 
     @cached_property
     def old_distribution(self) -> Distribution:
+        """The policy's distribution for these rows at the start of the update."""
         return self._old_distribution()
 
     @cached_property
     def reward(self) -> Tensor:
-        """The rewards as the rollout has them, before any `normalize_reward`."""
+        """The [B] rewards as the rollout has them, before any `normalize_reward`."""
         return self._outcome("reward")  # type: ignore[no-any-return]
 
     @cached_property
@@ -64,17 +69,17 @@ class Batch:
 
     @cached_property
     def terminated(self) -> Tensor:
-        """Flags that are true where the step ended its episode for good."""
+        """The [B] flags that are true where the step ended its episode for good."""
         return self._outcome("terminated")  # type: ignore[no-any-return]
 
     @cached_property
     def truncated(self) -> Tensor:
-        """Flags that are true where the episode was cut off after the step."""
+        """The [B] flags that are true where the episode was cut off after the step."""
         return self._outcome("truncated")  # type: ignore[no-any-return]
 
     @cached_property
     def info(self) -> dict[str, Tensor]:
-        """For each of `step_info_keys`, that entry of each step's info, as float32 [B, ...]."""
+        """The entries of each step's info that `step_info_keys` names, as float32 [B, ...]."""
         return _Info(self._outcome("info"))
 
     def kl(self, distribution: Distribution) -> Tensor:

@@ -29,9 +29,9 @@ def refuse_unchangeable(config: NetworkOptions, names: set[str]) -> None:
 
 
 class Options:
-    """Keeps the config that the user gave, and a twin with the values that apply now.
+    """Keeps the config that the user gave, and a copy with the values that apply now.
 
-    The twin is changed in place, so that a compiled program takes its numbers as inputs.
+    The copy is changed in place, so that a compiled program takes its numbers as inputs.
 
     Attributes:
         count, latest: how many changes there have been, and a record of the last ones.
@@ -70,7 +70,7 @@ class Options:
         return ended
 
     def note(self, steps: int, before: Mapping[str, Any], names: set[str]) -> None:
-        """Records changes, from the plain options as they were."""
+        """Records which options have changed, given their plain values from before."""
         after = self.as_given._to_plain()
         for name in sorted(names):
             self.count += 1

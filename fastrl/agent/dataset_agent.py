@@ -25,7 +25,7 @@ class DatasetAgent(ReplayAgent[ConfigT, StatsT]):
     """An agent that runs its Method's updates on those episodes that aren't held out.
 
     Attributes:
-        needs_rewards: whether it refuses a log that has none.
+        needs_rewards: Whether the algorithm refuses a dataset that has no rewards.
     """
 
     config_type: ClassVar[type[OfflineConfig]] = OfflineConfig
@@ -36,7 +36,7 @@ class DatasetAgent(ReplayAgent[ConfigT, StatsT]):
 
     @property
     def dataset(self) -> Dataset:
-        """The dataset that it learns from. A loaded agent reads it from its file again."""
+        """The dataset that the agent learns from. A loaded agent reads its file again."""
         return self._source.dataset()
 
     def _adapt_config(self, options: Mapping[str, Any]) -> None:
@@ -85,7 +85,7 @@ class DatasetAgent(ReplayAgent[ConfigT, StatsT]):
         return replay
 
     def _set_aside(self, rows: NDArray[np.int64], masks: MaskTables | None) -> None:
-        """Is given the held-out rows, for `_measure`."""
+        """Lets a subclass keep the held-out rows, for `_measure`."""
 
     def _measure(self, first: int, last: int) -> dict[str, float]:
         """Returns more stats of the iteration whose updates lie between these steps."""

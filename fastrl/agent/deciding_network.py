@@ -44,7 +44,7 @@ class DecidingNetwork(NamedTuple):
 
     @classmethod
     def of(cls, state: Mapping[str, Any], layout: ActionLayout) -> "DecidingNetwork":
-        """Finds it in a checkpoint's state, and shares that state's tensors."""
+        """Finds the deciding network in a checkpoint's state, and shares that state's tensors."""
         if "policy" in state:
             return cls._of_a_policy(state["policy"], state["config"], layout)
         tensors = tensors_of(state["method"], f"networks.{deciding_name(state)}.")
@@ -57,7 +57,10 @@ class DecidingNetwork(NamedTuple):
     def _of_a_policy(
         cls, policy: Mapping[str, Tensor], config: Mapping[str, Any], layout: ActionLayout
     ) -> "DecidingNetwork":
-        """The heads of nets/heads.py read the outputs part after part."""
+        """Finds the deciding network of an on-policy agent.
+
+        The heads of nets/heads.py read the outputs part after part.
+        """
         found = cls(tensors_of(policy, "net."), [], [], [], tensors_of(policy, "head."))
         row = 0
         for part in layout.parts:
@@ -73,7 +76,7 @@ class DecidingNetwork(NamedTuple):
 
     @torch.no_grad()
     def take(self, other: "DecidingNetwork", log_std: float | None) -> bool:
-        """Makes it act as the other does, if it has the same layers, and returns whether it has.
+        """Makes this network act as the other, if their layers match, and returns whether so.
 
         Its deviations become the other's or, where those can't be carried, `log_std`. With None
         they stay as they are.
@@ -101,7 +104,7 @@ class DecidingNetwork(NamedTuple):
         return list(map(len, shapes)) == [2, 1] and shapes[0][0] == shapes[1][0] >= rows
 
     def _read(self, rows: list[int]) -> Tensor:
-        """Those rows of the last layer, each with its bias at the end."""
+        """Returns these rows of the last layer, each with its bias at the end."""
         weight, bias = (x.cpu() for x in self.tensors[-2:])
         layer = torch.cat([weight, bias[:, None]], 1)
         return torch.cat([layer, torch.zeros_like(layer[:1])])[rows]

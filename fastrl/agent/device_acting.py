@@ -44,7 +44,10 @@ class DeviceActor:
 
 
 def _act(routines: Routines, packs: bool, obs: list[Tensor], noise: Tensor) -> tuple[Any, Any]:
-    """The simulator never gets a NaN, though the host learns of one only after the rollout."""
+    """Returns the environment's actions, and what the rollout keeps of the draw.
+
+    The simulator never gets a NaN, though the host learns of one only after the rollout.
+    """
     model, actions = routines.model, routines.model.actions
     results = model.call(routines.acting, model.normalizer._encode(obs), None, noise)
     action = results["action"].reshape(-1, *actions.shape).to(actions.torch_dtype)

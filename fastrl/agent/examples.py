@@ -12,12 +12,12 @@ _SEQUENCE_STEPS = 5
 
 
 def observations(model: ActorCriticModel, rows: int) -> list[Tensor]:
-    """Observations, and with memory what they remember."""
+    """Returns random observations, and with memory what they remember."""
     return [model.normalizer._example(rows), *remembered(model.memory, rows)]
 
 
 def remembered(memory: Memory, rows: int, flags: int = 1) -> list[Tensor]:
-    """A state, and flags such as those of an episode's start."""
+    """Returns a random state, and flags such as those of an episode's start."""
     if not memory:
         return []
     return [
@@ -27,7 +27,7 @@ def remembered(memory: Memory, rows: int, flags: int = 1) -> list[Tensor]:
 
 
 def sequences(memory: Memory, rows: int) -> list[Tensor]:
-    """What the rows remember, and which of them follow the one before."""
+    """Returns random states, and flags of the rows that follow the one before."""
     return [*remembered(memory, rows), torch.arange(rows) % _SEQUENCE_STEPS > 0] if memory else []
 
 
@@ -38,7 +38,7 @@ def mask(model: ActorCriticModel, rows: int) -> Tensor | None:
 
 
 def acting(model: ActorCriticModel, memory: Memory, flags: int, rows: int) -> list[Tensor | None]:
-    """Observations, a mask and noise, and then what they remember."""
+    """Returns random observations, a mask and noise, and then any state of the memory."""
     draws = ((torch.rand if x.masks else torch.randn, x.size) for x in model.actions.parts)
     noise = torch.cat([draw(rows, size, dtype=torch.float32) for draw, size in draws], 1)
     obs = model.normalizer._example(rows)
@@ -46,7 +46,7 @@ def acting(model: ActorCriticModel, memory: Memory, flags: int, rows: int) -> li
 
 
 def actions(model: ActorCriticModel, rows: int) -> list[Any]:
-    """Observations, a mask and actions that it allows, and then what they remember."""
+    """Returns random observations, a mask, actions that it allows, and any memory's state."""
     obs, allowed = model.normalizer._example(rows), mask(model, rows)
     distribution = model.policy(model.memory.at_start(obs), allowed if model.maskable else None)
     return [obs, allowed, distribution.sample(), *remembered(model.memory, rows)]

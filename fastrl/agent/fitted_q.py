@@ -119,7 +119,10 @@ class FittedQ:
         )
 
     def fit(self, steps: int, progress: bool | None) -> None:
-        """A target's error shrinks by tau·(1 − γ) of itself in an update."""
+        """Trains the critics for so many updates, with a tau that lets them converge.
+
+        A target's error shrinks by tau·(1 − γ) of itself in an update.
+        """
         self.agent.configure(tau=min(max(_TIME_CONSTANTS * self._horizon / steps, 0.01), 1.0))
         self.agent.learn(steps, progress=progress)
 

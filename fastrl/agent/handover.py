@@ -34,7 +34,10 @@ class Handover:
     """The part of a checkpoint that an agent of another algorithm can take."""
 
     def __init__(self, saved: Checkpoint, earlier: Source, heir: str) -> None:
-        """`earlier` is the checkpoint's source. It gets the bounds that its policy keeps to."""
+        """Raises unless the checkpoint's policy can be carried to the algorithm `heir`.
+
+        `earlier` is the checkpoint's source. It gets the bounds that its policy keeps to.
+        """
         self._saved, self._heir, state = saved, heir, saved.state
         self._layout = action_layout(space := earlier.spaces[1])
         self._scale, self._real = ActionScale(space), not all(self._layout.components)
@@ -105,7 +108,10 @@ class Handover:
         return {name: x for name, x in (wanted | needed).items() if name in known}
 
     def _of_the_critics(self, policy: Mapping[str, Any]) -> dict[str, Any]:
-        """Those options with which the critics fit too. DQN's critic is to be the policy itself."""
+        """Returns the options under which the critics fit too.
+
+        DQN's critic is to be the policy itself.
+        """
         if not self._real:
             return {
                 "critic_hidden": None,

@@ -32,9 +32,10 @@ class Iteration:
     but an `if` on one waits for the device, which `knows` and `require` don't.
 
     Attributes:
-        size: the number of samples, which are the rollout's valid rows.
-        update_policy, update_critic: false where the caller of `update` wants that network spared.
-        stopped: whether `stop_kl` ended the last call of `descend`.
+        size: The number of samples, which are the rollout's valid rows.
+        update_policy: Whether the caller of `update` wants the policy trained.
+        update_critic: Whether the caller of `update` wants the critic trained.
+        stopped: Whether `stop_kl` ended the last call of `descend`.
     """
 
     def __init__(
@@ -150,7 +151,7 @@ class Iteration:
             return torch.stack([torch.randperm(size, device=device) for _ in range(count)])
 
     def subsets(self, count: int, size: int | None) -> Order:
-        """Returns an order of `count` random subsets of this size. None means all samples."""
+        """Returns a [count, size] order of random subsets. A size of None is all samples."""
         return self._subsets(count, size, self.size)
 
     def _subsets(self, count: int, size: int | None, among: int) -> Order:
@@ -163,7 +164,7 @@ class Iteration:
         return np.stack([self._random.choice(among, size, False) for _ in range(count)])
 
     def _scaled(self, batch: Order) -> Samples:
-        """All samples. With normalize_advantage="batch", `batch` sets the scale."""
+        """Returns all samples, standardised by `batch` where normalize_advantage is "batch"."""
         samples = self._samples
         if self._config.normalize_advantage != "batch":
             return samples
@@ -183,7 +184,7 @@ class Iteration:
         return engine.compute(standardized_batches, advantage, engine.table(order), batch_size)
 
     def _whole(self, order: Order) -> Order:
-        """The order, or what stands for None."""
+        """Returns the order, which a subclass may spell out where it is None."""
         return order
 
     def _on(self, samples: Samples, order: Order) -> Rows:
@@ -204,9 +205,16 @@ class Iteration:
     ) -> Any:
         """Takes a gradient step on the agent's loss for each minibatch of each pass of the order.
 
-        `policy` and `critic` say which networks step, and a `batch_size` of None is a whole pass.
-        It stops before the first minibatch whose KL divergence from the old policy is past
-        `stop_kl`. It returns the number of steps that it took.
+        Args:
+            order: The [passes, rows] numbers of samples, from `shuffled` or `subsets`.
+            batch_size: The rows in a minibatch. None is a whole pass.
+            policy: Whether the policy takes the steps.
+            critic: Whether the critic takes the steps.
+            stop_kl: The descent stops before the first minibatch whose KL divergence from the old
+                policy is above this.
+
+        Returns:
+            The number of steps that were taken.
         """
         policy, critic = policy and self.update_policy, critic and self.update_critic
         if not (policy or critic):
@@ -278,7 +286,7 @@ class Iteration:
 
 
 def _as_scored(model: ActorCriticModel, action: Table) -> Table:
-    """Stored actions as the policy's distribution takes them."""
+    """Returns stored actions in the form that the policy's distribution scores."""
     actions, on_device = model.actions, isinstance(action, Tensor)
     if any(actions.offsets):
         like = action.new_tensor if on_device else partial(np.array, dtype=action.dtype)

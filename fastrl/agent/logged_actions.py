@@ -27,7 +27,7 @@ class LoggedActions:
     """
 
     def __init__(self, actor: Any, data: Dataset) -> None:
-        """The actor is None where only the log's own actions are wanted."""
+        """Checks the actor, which is None where only the log's own actions are wanted."""
         agent, rows, space = getattr(actor, "__self__", actor), data._rows, data.action_space
         if isinstance(actor, type):
             raise TypeError(f"actor must be an agent or a function, got the class {actor.__name__}")
@@ -87,7 +87,10 @@ class LoggedActions:
 
 
 def _common_actions(agent: Any, data: Dataset) -> Any:
-    """The action space for both. One that was inferred only tells how far some data went."""
+    """Returns the action space that serves the agent and the dataset.
+
+    One that was inferred only tells how far some data went.
+    """
     theirs, logged, source = agent.action_space, data.action_space, agent._source
     if isinstance(source, OfflineSource) and (doubt := source.misnumbered(data.categories)):
         raise ValueError(doubt)

@@ -52,10 +52,10 @@ class NetworkBuilder:
     `critic_layer_norm` and `critic_obs`. Any other follows `hidden` and `policy_obs`.
 
     Attributes:
-        config: the agent's options, for the Method to keep.
-        discrete: whether the actions are a Discrete.
-        choices: for each number of an action, how many choices it has, or 0 if it is continuous.
-        size: the number of an action's continuous components, plus that of all choices.
+        config: The agent's options, for the Method to keep.
+        discrete: Whether the action space is a Discrete.
+        choices: The number of choices of each component of an action, or 0 for a continuous one.
+        size: The number of an action's continuous components, plus that of all choices.
     """
 
     def __init__(
@@ -100,8 +100,13 @@ class NetworkBuilder:
     ) -> nn.Module:
         """Returns the user's network of this name, or else an MLP that gives [B, outputs].
 
-        It is called with the observations and, if `others` isn't 0, a [B, others] tensor such as
-        the actions. `hidden` overrides the options' sizes. `dropout` follows each hidden product.
+        Args:
+            name: The network's name, which is also the keyword for the user's own.
+            outputs: The number of outputs for each row.
+            others: If not 0, the network takes a [B, others] tensor, such as the actions, after the
+                observations.
+            hidden: Layer sizes that override those of the options.
+            dropout: The probability of dropout after each hidden layer's product.
         """
         if (own := self.given(name)) is not None:
             return own
@@ -116,7 +121,10 @@ class NetworkBuilder:
     def critics(
         self, count: int = 2, outputs: int = 1, *, dropout: float = 0.0
     ) -> dict[str, nn.Module]:
-        """Returns critic1, critic2 and so on, of (obs, action): the user's `critics`, if any."""
+        """Returns networks of (obs, action) named critic1, critic2 and so on.
+
+        They are the user's `critics`, if any were given, and otherwise give [B, outputs].
+        """
         own = self._unused.pop("critics", None)
         if count == 1 and isinstance(own, Sized) and len(own) == 2:  # a preset may have just one
             message = "n_critics=1 has no effect: critics is a pair, so give n_critics=2"
@@ -137,7 +145,7 @@ class NetworkBuilder:
         return {x: self.network(x, outputs, others=self.size, dropout=dropout) for x in names}
 
     def vector(self, size: int, start: float) -> nn.Module:
-        """Returns a network of no input, whose learned numbers are its `value`."""
+        """Returns a network with no input, whose `value` is `size` learned numbers from `start`."""
         return Vector(size, start)
 
     def noise(self, *shape: int) -> Tensor:

@@ -17,7 +17,7 @@ PROBE_ROWS = 3
 
 
 def with_its_head(policy: Policy, head: Head) -> Policy:
-    """Another agent's policy brings its head, which must be what these options would make."""
+    """Returns another agent's policy, or raises unless these options would make its head."""
     if policy.head is not None:
         traits = [
             [(type(x), *map(vars(x).get, ("inputs", "squashed", "log_initial_std"))) for x in each]

@@ -48,11 +48,12 @@ _MANY_ENVS = 64
 
 @dataclass(frozen=True, kw_only=True)
 class OffPolicyStats(OnlineStats):
-    """What off-policy algorithms report. Losses are means over the iteration's updates.
+    """The metrics of one off-policy iteration. Losses are means over its updates.
 
     Attributes:
-        updates: so far.
-        mean_q: of the sampled actions, in the environment's reward.
+        updates: The number of updates so far.
+        critic_loss: The squared TD error, as a mean over the critics.
+        mean_q: The mean Q value of the sampled actions, in the units of the environment's reward.
     """
 
     updates: int
@@ -61,7 +62,7 @@ class OffPolicyStats(OnlineStats):
 
 
 class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT]):
-    """The base of off-policy algorithms. It stores each step, and runs its Method's updates."""
+    """The base of off-policy algorithms, which stores each step and runs a Method's updates."""
 
     config_type: ClassVar[type[OffPolicyConfig]] = OffPolicyConfig
     stats_type: ClassVar[type[OffPolicyStats]] = OffPolicyStats
@@ -82,7 +83,7 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         self._prepare_hindsight()
 
     def _prepare_hindsight(self) -> None:
-        """Achieved goals stand in for desired ones, so both are normalised alike."""
+        """Checks the task, and has achieved goals normalised like the desired ones they replace."""
         places = goal_places(self._model.observations) if self._config.hindsight else []
         if places and self._source.envs:
             task_of(self._source.envs.parts[0])
@@ -125,7 +126,7 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         return frames if layout.leaves[0].shape[0] == frames else 1
 
     def add_dataset(self, data: Dataset) -> None:
-        """Adds its transitions to the replay buffer, where they count towards the warm-up.
+        """Adds a dataset's transitions to the replay buffer, where they count as warm-up.
 
         With a `dataset_share`, they are kept apart instead, and never overwritten.
         """
@@ -169,7 +170,10 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
         return Kept(kept, rows)
 
     def to_dataset(self) -> Dataset:
-        """A copy of the replay buffer. An episode that is still open counts as truncated."""
+        """Returns a copy of the replay buffer as a Dataset.
+
+        An episode that is still open counts as truncated.
+        """
         return dataset_of(self.replay, self.action_space)
 
     def random_share(self, steps: Any) -> Any:
@@ -228,19 +232,19 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
 
     @property
     def updates_per_step(self) -> float:
-        """How many updates there are for each transition, once the warm-up is over."""
+        """The number of updates for each transition, once the warm-up is over."""
         config = self.config
         by_steps = config.gradient_steps / (config.update_every * config.n_envs)
         return by_steps if config.updates_per_step is None else config.updates_per_step
 
     def _defaults_for_source(self) -> dict[str, Any]:
-        """With many environments an iteration is shorter, since `learn` ends only after one."""
+        """Shortens an iteration of many environments, since `learn` ends only after one."""
         steps = max(_USUAL_TRANSITIONS // self._config.n_envs, 1)
         shorter = {"rollout_steps": steps} if steps < self._config.rollout_steps else {}
         return super()._defaults_for_source() | shorter
 
     def _pace(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """For each step of the next rollout: the chance of a random action, and the updates due."""
+        """Returns each step's chance of a random action and its updates, for the next rollout."""
         config, t = self._config, np.arange(self._config.rollout_steps)
         stored, steps = (x + t * config.n_envs for x in (self.replay._added, self._steps))
         warming_up = np.maximum(stored, steps) < config.warmup_steps

@@ -28,12 +28,15 @@ _MEASURED_ROWS = 256
 
 @dataclass(frozen=True, kw_only=True)
 class OfflineStats(Stats):
-    """What offline algorithms report. Losses are means over an iteration of up to 100 updates.
+    """The metrics of one offline iteration. Losses are means over its up to 100 updates.
 
     Attributes:
-        action_error: on held-out episodes, every 1,000 updates and at the end: the mean squared
-            distance to the logged action, scaled to ±1, or the share of choices that differ.
-        estimate, support: with `best_by="estimate"`, those of `fastrl.estimate` at an evaluation.
+        policy_loss: The loss that the algorithm's policy minimises.
+        action_error: The mean squared distance to the logged action, scaled to ±1, or the share of
+            choices that differ. It is measured on held-out episodes, every 1,000 updates and at the
+            end.
+        estimate: The value that `fastrl.estimate` gave at an evaluation, with `best_by="estimate"`.
+        support: The support of that estimate, from 0 to 1.
     """
 
     policy_loss: float
@@ -44,12 +47,12 @@ class OfflineStats(Stats):
 
 @dataclass(frozen=True, kw_only=True)
 class OfflineQStats(OfflineStats):
-    """What offline algorithms with critics report.
+    """The metrics of one iteration of an offline algorithm with critics.
 
     Attributes:
-        critic_loss: the squared TD error, as a mean over the critics.
-        mean_q: of the logged actions, in the data's reward.
-        td_error: its mean absolute error on held-out episodes, measured with `action_error`.
+        critic_loss: The squared TD error, as a mean over the critics.
+        mean_q: The mean Q value of the logged actions, in the units of the data's reward.
+        td_error: The mean absolute TD error on held-out episodes, measured when `action_error` is.
     """
 
     critic_loss: float
@@ -58,7 +61,7 @@ class OfflineQStats(OfflineStats):
 
 
 class OfflineAgent(DatasetAgent[ConfigT, StatsT]):
-    """The base of offline algorithms. It runs its Method's updates on a dataset's transitions."""
+    """The base of offline algorithms, which runs a Method's updates on a dataset."""
 
     stats_type: ClassVar[type[OfflineStats]] = OfflineStats
     _estimates = True
@@ -76,7 +79,7 @@ class OfflineAgent(DatasetAgent[ConfigT, StatsT]):
         self._q_range = min(reward.min(), 0) * steps, max(reward.max(), 0) * steps
 
     def _warn_of_actions_out_of_reach(self) -> None:
-        """A policy keeps the range of the data that it first learned from."""
+        """Warns of logged actions beyond the range that the policy keeps from its first data."""
         scale, logged = self._model.actions, self.dataset._rows.action
         extremes = torch.tensor(np.stack([logged.min(0), logged.max(0)]), device=self._device)
         real = torch.tensor(scale.layout.components, device=self._device) == 0

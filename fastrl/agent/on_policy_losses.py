@@ -19,14 +19,14 @@ from fastrl.nets.memory import copied, for_one_pass
 class OnPolicyLosses(ActorCritic[ConfigT, StatsT]):
     @abstractmethod
     def policy_loss(self, distribution: Distribution, batch: Batch) -> Tensor:
-        """The mean policy loss over the batch, given the current policy's distribution for it."""
+        """Returns the batch's mean policy loss, given the current policy's distribution for it."""
 
     def value_loss(self, value: Tensor, batch: Batch) -> Tensor:
-        """The mean value loss over the batch, given the critic's [B] values for it."""
+        """Returns the batch's mean value loss, given the critic's [B] values for it."""
         return self.value_errors(value, batch.value_target).mean()
 
     def loss(self, batch: Batch) -> Tensor:
-        """policy_loss − entropy_coef·entropy + value_coef·value_loss, as an autograd tensor."""
+        """Returns policy_loss − entropy_coef·entropy + value_coef·value_loss, with a gradient."""
         terms, (entropy_coef, value_coef) = self._terms(batch), self._coefficients()
         parts = [] if terms.policy_loss is None else [terms.policy_loss]
         if terms.entropy is not None and entropy_coef:
@@ -50,11 +50,11 @@ class OnPolicyLosses(ActorCritic[ConfigT, StatsT]):
         return batch._terms
 
     def _spare(self, obs: Any) -> Any:
-        """The user's network gets a copy, since it may write to its input."""
+        """Returns a copy of the observations for a user's network, which may write to them."""
         return copied(obs) if self._model.given else obs
 
     def value_errors(self, value: Tensor, target: Tensor) -> Tensor:
-        """Returns the [B] errors of the option `value_loss`."""
+        """Returns the [B] errors of values from their targets, by the option `value_loss`."""
         kind = self.config.value_loss
         if callable(kind):
             return kind(value, target)

@@ -128,7 +128,7 @@ class OnPolicyUpdate(OnPolicyLosses[ConfigT, StatsT]):
         return stats
 
     def _update(self, rollout: CheckedRollout, episodes: Any, policy: bool, critic: bool) -> Any:
-        """Ranks update together, or else gather their rollouts for the leader to update on."""
+        """Updates on a rollout: on all ranks together, or else on the leader for them all."""
         progress, state, stats = episodes.progress, rollout.state, None
         if ranks := not self._peers and self._ranks:
             rollout, episodes = ranks.gather_rollouts(rollout, episodes)

@@ -79,7 +79,10 @@ class OnlineAgent(Agent[ConfigT, StatsT]):
             check_rollout_memory(self._config, layout, self.action_space, on_cpu)
 
     def _collector_for(self, layout: ActionLayout, reading: Reading, obstacle: str | None) -> Any:
-        """A collector on the device wherever that can serve. `obstacle` is the agent's own."""
+        """Makes a collector, which keeps its tensors on the device wherever it can.
+
+        `obstacle` is the agent's own.
+        """
         envs, device = self._source.environments(self._config), self._device
         off_the_host = device.type != "cpu" or self._wanted_engine == "graph"
         if off_the_host and gives_tensors(envs.parts[0]):

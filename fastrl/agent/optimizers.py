@@ -47,7 +47,7 @@ def _schedule(config: NetworkOptions, option: str) -> Schedule:
 
 
 def _like(name: str, saved: Any, own: Any) -> Any:
-    """A saved setting, which must be of the kind that this optimizer has."""
+    """Returns a saved setting, or raises unless it is of the kind that this optimizer has."""
     if isinstance(own, tuple | list):
         return tuple(_like(name, x, y) for x, y in zip(saved, own, strict=True))
     if isinstance(own, bool) and not isinstance(saved, bool):
@@ -74,7 +74,10 @@ def _made(
 
 
 def _entry_of(optimizer: Optimizer, option: str) -> _Entry:
-    """A group that the user has spared from a weight decay, as is usual for biases, stays so."""
+    """Notes an optimizer's rates, and the groups that `weight_decay` is for.
+
+    A group that the user has spared from a weight decay, as is usual for biases, stays so.
+    """
     groups = optimizer.param_groups
     decays = [(k, x["weight_decay"]) for k, x in enumerate(groups) if "weight_decay" in x]
     rates = [float(group["lr"]) for group in groups]
@@ -108,7 +111,10 @@ class Optimizers:
         epsilon: float,
         lr_was_given: bool,
     ) -> None:
-        """An optimizer function's own rate stands, and becomes the option, unless lr was given."""
+        """Makes an optimizer for each group.
+
+        An optimizer function's own rate stands, and becomes the option, unless lr was given.
+        """
         self._options, config = options, options.as_given
         self._entries: list[_Entry] = []
         self.adaptive: list[Optimizer] = []
@@ -219,7 +225,7 @@ class Optimizers:
         return {"span": self.span, "each": each}
 
     def load_state_dict(self, state: Mapping[str, Any], changed: set[str]) -> None:
-        """The settings that `changed` options bear on stay as they are."""
+        """Restores the optimizers, except for the settings that `changed` options bear on."""
         skipped = {
             *_NOT_RESTORED,
             *changed & {"weight_decay"},

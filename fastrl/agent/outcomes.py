@@ -39,7 +39,7 @@ def example_outcomes(next_obs: Tensor, shapes: Mapping[str, Sequence[int]]) -> l
 
 
 def outcome(inputs: Sequence[Any], keys: Sequence[str], name: str) -> Any:
-    """One of NAMES, or the "info", from inputs that are tensors or functions that give them."""
+    """Returns one of NAMES, or the "info", from tensors or functions that give them."""
 
     def given(k: int) -> Any:
         return inputs[k]() if callable(inputs[k]) else inputs[k]

@@ -33,7 +33,10 @@ def warn_of_untrained(
     trained: Mapping[str, nn.Module],
     loss: str = "the loss",
 ) -> None:
-    """Closes the audit. Of the `held` networks, the `trained` should have had a gradient."""
+    """Warns of weights that get a gradient but no step, or the reverse, and closes the audit.
+
+    An optimizer holds the `held` networks, and the `trained` ones should have had a gradient.
+    """
     audit, model.audit.open = model.audit, False
     if strays := audit.reached.difference(*(x.parameters() for x in held)):
         names = ", ".join(_holders(agent, strays)) or "some weights"
@@ -62,7 +65,7 @@ def _holders(agent: object, weights: set[Tensor]) -> Iterator[str]:
 
 
 def plain_state(module: nn.Module) -> dict[str, Any]:
-    """Copies of its attributes that are numbers or tensors, which no `state_dict` holds."""
+    """Returns copies of a module's number and tensor attributes, which no `state_dict` holds."""
     plain = {k: x for k, x in vars(module).items() if isinstance(x, Tensor | int | float)}
     return {k: x.tolist() if isinstance(x, Tensor) else x for k, x in plain.items()}
 

@@ -92,7 +92,7 @@ class Pool:
         self.fresh = True
 
     def leave(self) -> None:
-        """The user's code can't reach a worker's environments."""
+        """Does nothing, since the user's code can't reach a worker's environments."""
 
     def meddled(self) -> None:
         return None

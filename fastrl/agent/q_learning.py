@@ -57,7 +57,7 @@ class ContinuousQ(Method):
         return [networks[name](obs, action).flatten() for name in self.critic_names()]
 
     def lowest_q(self, networks: Any, obs: Tensor, action: Tensor) -> Tensor:
-        """Returns the minimum of `each_q`."""
+        """Returns the [B] lowest values of all critics in `self.networks` or `self.targets`."""
         return functools.reduce(torch.minimum, self.each_q(networks, obs, action))
 
     def update_critics(self, batch: Minibatch) -> None:

@@ -47,7 +47,7 @@ class ReplayAgent(Agent[ConfigT, StatsT]):
     """An agent whose algorithm is a Method.
 
     Attributes:
-        method_type: the class of that Method, which is made from a NetworkBuilder.
+        method_type: The class of the algorithm's Method, which is made from a NetworkBuilder.
     """
 
     method_type: ClassVar[Any]
@@ -163,7 +163,7 @@ class ReplayAgent(Agent[ConfigT, StatsT]):
         explore: bool = False,
         mask: NDArray[np.bool_] | None = None,
     ) -> Tensor:
-        """The method's actions for tables of raw observations, unless a network is broken."""
+        """Returns the Method's actions for tables of raw observations, or raises at a NaN."""
         model, engine, layout = self._model, self._engines.current(), self._model.actions.layout
         # A method that weighs many candidates gives torch a large batch, even for one observation.
         engine = engine if model.method.candidates == 1 else self._engines.torch
@@ -202,7 +202,10 @@ class ReplayAgent(Agent[ConfigT, StatsT]):
 
     @torch.no_grad()
     def value(self, obs: Any, action: Any = None) -> Any:
-        """Q of raw observations and actions, in the task's own reward. None is `act`'s action."""
+        """Returns Q for one raw observation and action, or a batch, in the reward's units.
+
+        An `action` of None is the one that `act` would take.
+        """
         model, layout = self._model, self._model.actions.layout
         tables, batch = model.observations.one_or_many(obs)
         if action is None:
@@ -233,7 +236,7 @@ class ReplayAgent(Agent[ConfigT, StatsT]):
     def _updating(
         self, replay: ReplayBuffer, stats: dict[str, Any], *unread: dict[str, Any]
     ) -> Iterator[Callable[[], Updates]]:
-        """A block of updates, which adds its means to `stats`, or else is undone.
+        """Surrounds a block of updates, which adds its means to `stats`, or else is undone.
 
         It gives a function that binds the engine to the buffer, as that is laid out then. The
         tensors in the `unread` dicts become numbers, in the same transfer as the means.

@@ -12,7 +12,7 @@ from fastrl.engine.routine import Routine
 
 
 class ReplayRoutines:
-    """Makes each routine once.
+    """The routines of an agent with a Method, each of which is made once.
 
     Attributes:
         exploring: draws actions within a rollout.
@@ -41,7 +41,7 @@ class ReplayRoutines:
         return ReplayRoutines, (self._model,)
 
     def _update(self, step: Step, *tensors: Tensor) -> None:
-        """Users' networks are in train mode for an update, and their targets never are."""
+        """Runs one update, with users' networks in train mode and their targets in eval mode."""
         method = self._model.method
         try:
             for part in (method.networks, method.extras) if self._model.custom else ():

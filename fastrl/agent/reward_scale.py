@@ -27,12 +27,12 @@ class RewardScale(NamedTuple):
 
     @property
     def size(self) -> float:
-        """About how large the returns have been."""
+        """The rough size of the returns so far."""
         return float(abs(self.mean) + math.sqrt(self.variance))
 
     @property
     def divisor(self) -> Any:
-        """Returns that (nearly) never vary have no deviation to speak of, only a size."""
+        """The divisor of rewards: the returns' deviation, or their size if they barely vary."""
         deviation, size = self.variance**0.5, abs(self.mean)
         varies = (deviation > 1e-4 * size) & (deviation > 1e-30)
         return _where(varies, deviation, _where(size > 1e-30, size, 1.0))

@@ -45,7 +45,7 @@ SAMPLES = len(Samples._fields)
 
 
 class Routines:
-    """Makes each routine once.
+    """The routines of an agent with a policy and a critic, each of which is made once.
 
     Attributes:
         acting, acting_alone: within a rollout, and for `act`. Without noise, they give the mode.
@@ -61,7 +61,7 @@ class Routines:
     def __init__(
         self, model: ActorCriticModel, loss: OfBatch, may_draw: Callable[[], bool]
     ) -> None:
-        """`loss` gives the "loss" of a batch, with any other results for the stats."""
+        """Makes the routines, given the function for a batch's "loss" and other results."""
         self.model, self._loss, self._may_draw = model, loss, may_draw
         self._made: dict[Hashable, Routine] = {}
         self.old_weights: dict[str, Tensor] = {}
@@ -236,7 +236,7 @@ class Routines:
         return {"action": action, "log_prob": distribution.log_prob(drawn), **packed}
 
     def _act_in_rollout(self, *inputs: Any) -> dict[str, Tensor]:
-        """The last three inputs are the flags of the step before."""
+        """Acts with memory. The last three inputs are the flags of the step before."""
         *others, terminated, truncated, valid = inputs
         return self._act_on(self.model.memory, True, *others, terminated | truncated | ~valid)
 

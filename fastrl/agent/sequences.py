@@ -61,7 +61,10 @@ class RecurrentIteration(Iteration):
         return tuple(self._engine.table(rollout.samples(x)) for x in tables)
 
     def _value_inputs(self, rollout: CheckedRollout, others: Table) -> list[tuple[slice, Any]]:
-        """A next observation gets the state that its step gave, which no reset has touched."""
+        """Returns the critic's inputs, by spans of the samples and of next observations.
+
+        A next observation gets the state that its step gave, which no reset has touched.
+        """
         assert rollout.state is not None
         after = rollout.state[1:].reshape(-1, rollout.state.shape[-1])[others]
         of_others = map(self._engine.table, (after, np.zeros(len(others), np.bool_)))

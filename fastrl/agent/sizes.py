@@ -29,7 +29,10 @@ def check_rollout(config: Config) -> None:
 
 
 def check_spaces(observation_space: Space[Any], action_space: Space[Any]) -> None:
-    """Buffers and datasets take larger spaces, since they make nothing one-hot."""
+    """Raises if a space is beyond an agent's limits.
+
+    Buffers and datasets take larger spaces, since they make nothing one-hot.
+    """
     layout, parts = ObservationLayout(observation_space), action_leaves(action_space)
     size = "size, with one number for each discrete choice,"
     limits.require_within(limits.OBSERVATION_FEATURES, layout.features, f"an observation's {size}")

@@ -21,7 +21,10 @@ class Streams:
             stream.bit_generator.state = stream.bit_generator.jumped(rank).state  # type: ignore[attr-defined]
 
     def env_seed(self) -> int:
-        """A seed, to which environment i adds i. It is drawn, so neighbouring seeds share none."""
+        """Draws a seed, to which environment i adds i.
+
+        It is drawn, so neighbouring seeds share none.
+        """
         return int(self.envs.integers(2**31 - 2**20))
 
     def state_dict(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ def _declared(name: str, declaration: Any) -> Field:
 
 
 def as_tensor(name: str, value: Any, device: torch.device | str = "cpu") -> Tensor:
-    """With its own dtype. Python's floats are float64 here."""
+    """Converts a value to a tensor of its own dtype. Python's floats are float64 here."""
     try:
         if isinstance(value, Tensor):
             return value.detach().to(device).to_dense().resolve_conj().resolve_neg()
@@ -60,14 +60,20 @@ def as_tensor(name: str, value: Any, device: torch.device | str = "cpu") -> Tens
 
 
 def inferred(name: str, value: Any, batched: bool) -> Field:
-    """Arrays keep their dtype. Python's floats become float32, as they do in torch."""
+    """Returns the field that a first value implies.
+
+    Arrays keep their dtype. Python's floats become float32, as they do in torch.
+    """
     tensor = as_tensor(name, value)
     narrow = tensor.dtype == torch.float64 and not hasattr(value, "dtype")
     return _declared(name, (tensor.shape[batched:], torch.float32 if narrow else tensor.dtype))
 
 
 def as_bytes(name: str, field: Field, tensor: Tensor, batch: tuple[int, ...]) -> Tensor:
-    """In the field's dtype. A float may lose precision; any other change is refused."""
+    """Returns a tensor's bytes in the field's dtype.
+
+    A float may lose precision; any other change is refused.
+    """
     if tensor.shape != batch + field.shape:
         wanted = list(batch + field.shape)
         raise ValueError(f"{name} must have shape {wanted}, got {list(tensor.shape)}")

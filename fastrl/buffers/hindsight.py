@@ -41,7 +41,7 @@ class Relabeller:
         self._first = 0  # no earlier row is waiting
 
     def run(self, core: Any, rows: NDArray[np.uint8], task: Task, seed: int) -> bool:
-        """Returns whether `compute_reward` gave the real reward for the steps that it tried."""
+        """Relabels ended episodes, and returns whether `compute_reward` gave the real rewards."""
         (added, _, open_rows, _), (count, at, _, _) = core.state(), self._layout.goals
         ids = np.arange(first := max(self._first, added - core.size()), added)
         header = headers(rows, ids % len(rows))
@@ -83,7 +83,9 @@ class Relabeller:
         terminated: NDArray[np.bool_],
         task: Task,
     ) -> NDArray[Any]:
-        """`chosen` has for each step the [count] steps whose achievements become its goals.
+        """Returns each step's other goals, with their rewards and terminations.
+
+        `chosen` has for each step the [count] steps whose achievements become its goals.
 
         The task is asked about one goal at a time, since some give a single answer for a batch.
         """
@@ -98,7 +100,7 @@ class Relabeller:
             )
 
         def pair(t: int, later: Any) -> list[Any]:
-            """Returns new copies, since the task's functions may work in place."""
+            """Returns copies of an achieved goal and a later one, which the task may write to."""
             return self._at(t, achieved) + self._at(later, wanted)
 
         rewards, flags = [], []

@@ -10,13 +10,13 @@ from fastrl.spaces.leaves import as_array
 
 
 def sampler_seed(seed: int | None) -> int:
-    """Hashed, so that neighbouring seeds give unrelated streams."""
+    """Returns a hash of the seed, so that neighbouring seeds give unrelated streams."""
     entropy = None if seed is None else integer("seed", seed, 0, 2**64 - 1)
     return int(np.random.SeedSequence(entropy).generate_state(1, np.uint64)[0])
 
 
 def positions(index: Any, size: int) -> NDArray[np.int64]:
-    """From an integer, a slice, integers of any shape, or one flag a row."""
+    """Returns the positions that an integer, a slice, integers of any shape or flags select."""
     if isinstance(index, slice):
         return np.arange(*index.indices(size), dtype=np.int64)
     array = as_array("the index", index)

@@ -67,7 +67,7 @@ class _Rows:
         return torch.from_numpy(self.added + flat - size * (flat >= 0)).to(self.rows.device)
 
     def _gather(self, layout: Layout, later: int, slots: Tensor) -> list[Tensor]:
-        """The last `later` fields come from the second half of the slots."""
+        """Gathers each field from these slots, and the last `later` from their second half."""
         count = len(slots) // 2
         tables = [self._new(dtype, count, *shape) for shape, dtype, _ in layout]
         columns = _columns(layout, tables, later)
@@ -118,7 +118,10 @@ class DeviceRing(_Rows):
 
 
 class DeviceReplay(_Rows):
-    """Each row holds its next observation too: sharing them would need the host to read flags."""
+    """A replay buffer's rows on a CUDA device.
+
+    Each row holds its next observation too: sharing them would need the host to read flags.
+    """
 
     def __init__(
         self,
@@ -152,7 +155,10 @@ class DeviceReplay(_Rows):
     def add(
         self, tables: list[Tensor], outcomes: Sequence[Tensor], valid: NDArray[np.bool_] | None
     ) -> None:
-        """`tables` are the observation's leaves, the action, and the next observation's leaves."""
+        """Adds a step of every environment.
+
+        `tables` are the observation's leaves, the action, and the next observation's leaves.
+        """
         envs, device = len(self._open_rows), self.rows.device
         ids, count = torch.arange(self.added, self.added + envs, device=device), envs
         if valid is not None:
@@ -186,7 +192,7 @@ class DeviceReplay(_Rows):
         return tables[: self._leaves + 1], tables[self._leaves + 1 :], reward, discount, ids, weight
 
     def sample(self, count: int, beta: float) -> Any:
-        """It reads the device only once some priority has been zero."""
+        """Draws transitions. It reads the device only once some priority has been zero."""
         if self._may_be_zero and self._tree[0][-8].item() == 0:
             raise ValueError("can't sample: every priority is zero")
         return self._read(self._new(torch.int64, count), self._draws(count), False, beta)
@@ -198,7 +204,7 @@ class DeviceReplay(_Rows):
         self.sampler = core.sampler_state(seed, update)
 
     def update_priorities(self, id: Any, priority: Any) -> bool:
-        """It reads the device once, to check them."""
+        """Sets priorities, or returns False if they need converting. It reads the device once."""
         if self._tree is None:
             raise ValueError("this buffer has no priorities: give priority_alpha")
         if not all(isinstance(x, Tensor | np.ndarray) and x.ndim == 1 for x in (id, priority)):
@@ -228,7 +234,7 @@ class DeviceReplay(_Rows):
         self._calls.prioritize(self._ring, self._tree, ids, priority, False, len(ids))
 
     def state(self) -> dict[str, Any]:
-        """As a buffer on the CPU saves itself."""
+        """Returns the state in the form in which a buffer on the CPU saves its own."""
         rows = self.rows[: self.size()].cpu().numpy().copy()
         link = rows[:, :8].view(np.int64)[:, 0]
         finals = rows[link < 0, self._next_at :][:, : self._obs_bytes]
@@ -246,7 +252,7 @@ class DeviceReplay(_Rows):
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        """From the state of a buffer on the CPU, which has checked it."""
+        """Takes the state of a buffer on the CPU, which has checked it."""
         self.added, self.sampler = state["added"], state["sampler"]
         rows, device = state["rows"].numpy(), self.rows.device
         link = rows[:, :8].copy().view(np.int64)[:, 0]

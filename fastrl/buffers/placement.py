@@ -22,7 +22,10 @@ def place(device: torch.device | str, mmap_dir: object) -> tuple[torch.device, b
 
 
 def _trial(device: torch.device) -> bool:
-    """Against the CPU's kernels, with a wrap, windows, ends of both kinds and priorities."""
+    """Returns whether the device's kernels agree with the CPU's.
+
+    The trial has a wrap, n-step windows, ends of both kinds and priorities.
+    """
     random, envs, capacity = np.random.default_rng(0), 3, 70
     layout: Any = [((37,), torch.uint8, 0), ((), torch.float32, 37)]
     settings = {"n_envs": envs, "n_step": 3, "gamma": 0.5, "priority_alpha": 1.0}

@@ -36,20 +36,25 @@ _HOST = torch.device("cpu")  # this very object asks for the CPU's kernels, with
 
 
 class ReplayBuffer:
-    """Keeps the newest `capacity` transitions of all environments. Threads may share it.
+    """A buffer of the newest `capacity` transitions of all environments. Threads may share it.
 
     Each observation is stored once, in its space's dtype. A step whose `obs` isn't its
     environment's last `next_obs` begins a new segment, and no n-step window crosses into one.
 
     Args:
-        n_step: the most steps that a sampled transition spans.
-        priority_alpha: rows are drawn in proportion to priority to this power; None is uniform.
-        seed: of sampling.
-        mmap_dir: a folder. The rows then live in memory-mapped temporary files there.
-        device: of the samples. On a CUDA device the rows live there too, each with its next_obs.
-        frame_stack: the number of frames on an observation's first axis, oldest first. Each frame
+        capacity: The number of transitions that it keeps, over all environments.
+        observation_space: The space of one environment's observations.
+        action_space: The space of one environment's actions.
+        n_envs: The number of environments whose steps `add` takes at once.
+        n_step: The most steps that a sampled transition spans.
+        gamma: The discount for each step, for a sample's `reward` and `discount`.
+        priority_alpha: Rows are drawn in proportion to priority to this power; None is uniform.
+        seed: The seed of sampling. None draws one.
+        mmap_dir: A folder, in which the rows then live as memory-mapped temporary files.
+        device: The device of the samples. On CUDA the rows live there too, each with its next_obs.
+        frame_stack: The number of frames on an observation's first axis, oldest first. Each frame
             is then stored once, and a step that doesn't shift them by one ends its segment.
-        hindsight: how many other goals `relabel` gives each step.
+        hindsight: The number of other goals that `relabel` gives each step.
     """
 
     def __init__(
@@ -122,6 +127,7 @@ class ReplayBuffer:
 
     @property
     def capacity(self) -> int:
+        """The most transitions that the buffer keeps."""
         return self._capacity
 
     def __len__(self) -> int:
@@ -190,7 +196,7 @@ class ReplayBuffer:
             return self._core.add(tables, [x.contiguous() for x in outcomes], None)
 
     def _prioritize_sound(self, ids: Tensor, priority: Tensor) -> None:
-        """The same for priorities, which must be finite and positive, of rows that it has given."""
+        """Sets priorities that the caller knows to be finite and positive, of sampled rows."""
         if not isinstance(self._core, DeviceReplay):
             return self.update_priorities(ids, priority)
         with self._lock:
@@ -268,7 +274,7 @@ class ReplayBuffer:
         self._finals = finals
 
     def sample(self, batch_size: int, priority_beta: float = 1.0) -> ReplayBatch:
-        """Draws with replacement, as new tensors.
+        """Draws `batch_size` transitions with replacement, and returns them as new tensors.
 
         `weight` is (N·probability) to the power −`priority_beta`, over its largest in the buffer.
         """
@@ -281,7 +287,7 @@ class ReplayBuffer:
             return self._batch(*self._core.sample(batch_size, priority_beta))
 
     def __getitem__(self, index: Any) -> ReplayBatch:
-        """The transitions that begin at these rows, with weight 1. 0 is the oldest."""
+        """Returns the transitions that begin at these rows, with weight 1. Row 0 is the oldest."""
         with self._lock:
             wanted = positions(index, self._core.size())
             first, after, *rest = self._core.at(wanted)
@@ -314,7 +320,10 @@ class ReplayBuffer:
             return next_actions(rows, ids.to(rows.device), self._layout, self._settings["n_step"])
 
     def update_priorities(self, id: Any, priority: Any) -> None:
-        """Rows since overwritten are skipped. A new row gets the largest priority so far."""
+        """Sets the priority of each row whose `id` a sample gave.
+
+        Rows since overwritten are skipped. A new row gets the largest priority so far.
+        """
         with self._lock:
             if self._core.update_priorities(id, priority):
                 return
@@ -329,7 +338,7 @@ class ReplayBuffer:
             self._core.update_priorities(*vectors)
 
     def save(self, path: PathLike) -> None:
-        """Writes all of it. An earlier file there stays whole until this one is."""
+        """Writes the whole buffer to a file, which replaces an earlier one only once complete."""
         with self._lock:
             write_state(path, "replay buffer", self._state_dict())
 
@@ -367,6 +376,7 @@ class ReplayBuffer:
     def load(
         cls, path: PathLike, *, mmap_dir: PathLike | None = None, device: torch.device | str = "cpu"
     ) -> Self:
+        """Reads a buffer that `save` wrote. `mmap_dir` and `device` are the constructor's."""
         device, _ = place(device, mmap_dir)
         state = read_state(path, "replay buffer", mapped=True)
         with reading(path):
@@ -407,7 +417,10 @@ class ReplayBuffer:
 
     @contextmanager
     def _on_host(self) -> Iterator["ReplayBuffer"]:
-        """The buffer on the host. One on a device lends a copy, and takes its changes back."""
+        """Yields the buffer on the host.
+
+        One on a device lends a copy, and takes its changes back.
+        """
         if not isinstance(self._core, DeviceReplay):
             yield self
             return

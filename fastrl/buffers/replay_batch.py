@@ -6,15 +6,28 @@ from torch import Tensor
 
 
 class ReplayBatch(NamedTuple):
-    """n-step transitions. The target of a value is `reward + discount * value(next_obs)`."""
+    """The B transitions of up to n steps each that a ReplayBuffer hands out.
 
-    obs: Any  # a dict or tuple of tensors for such a space
+    The target of a value is `reward + discount * value(next_obs)`.
+
+    Attributes:
+        obs: The [B, ...] raw observations; a dict or tuple of tensors for such a space.
+        action: The [B, ...] actions that were taken there, in the structure of their space.
+        reward: The [B] discounted sums of the rewards over the steps taken.
+        next_obs: The observations that those steps led to, in the form of `obs`.
+        discount: The [B] factors on the next value: 0 after a termination, and otherwise gamma to
+            the number of steps taken.
+        id: The [B] ids of the rows, for `update_priorities`.
+        weight: The [B] importance weights, which are at most 1.
+    """
+
+    obs: Any
     action: Any
-    reward: Tensor  # the discounted sum over the steps taken
-    next_obs: Any  # where they led
-    discount: Tensor  # 0 after a termination, else gamma to the number of steps taken
-    id: Tensor  # for update_priorities
-    weight: Tensor  # importance weights, at most 1
+    reward: Tensor
+    next_obs: Any
+    discount: Tensor
+    id: Tensor
+    weight: Tensor
 
     @property
     def action_mask(self) -> Tensor | None:

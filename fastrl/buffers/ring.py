@@ -22,14 +22,15 @@ _CPU = torch.device("cpu")
 
 
 class RingBuffer:
-    """Keeps the newest `capacity` rows. It may be shared between threads.
+    """A buffer of the newest `capacity` rows of named fields. Threads may share it.
 
     Args:
-        seed: of sampling.
-        fields: maps each name to (shape, dtype). Without it, the first row decides.
-        mmap_dir: a folder. The rows then live in a memory-mapped temporary file there, and may
-            be larger than memory.
-        device: of the samples. On a CUDA device, the rows live there too.
+        capacity: The number of rows that it keeps.
+        seed: The seed of sampling. None draws one.
+        fields: The (shape, dtype) of each field, by name. Without it, the first row decides.
+        mmap_dir: A folder, in which the rows then live as a memory-mapped temporary file. They may
+            then be larger than memory.
+        device: The device of the samples. On a CUDA device, the rows live there too.
     """
 
     def __init__(
@@ -70,11 +71,12 @@ class RingBuffer:
 
     @property
     def capacity(self) -> int:
+        """The most rows that the buffer keeps."""
         return self._capacity
 
     @property
     def fields(self) -> dict[str, tuple[tuple[int, ...], torch.dtype]]:
-        """Each name's shape and dtype."""
+        """The shape and the dtype of each field, by name."""
         return dict(self._fields)
 
     def __len__(self) -> int:
@@ -117,7 +119,7 @@ class RingBuffer:
         (self._core or self._allocate(fields)).extend(tables, batch[0] if batched else 1)
 
     def sample(self, batch_size: int) -> dict[str, Tensor]:
-        """Rows drawn uniformly, with replacement, as new tensors."""
+        """Draws rows uniformly with replacement, as a new [batch_size, ...] tensor a field."""
         batch_size = integer("batch_size", batch_size, 0)
         with self._lock:
             if self._core is None:
@@ -132,7 +134,7 @@ class RingBuffer:
         return {name: x.to(self._device) for name, x in tables.items()}
 
     def __getitem__(self, index: Any) -> dict[str, Tensor]:
-        """Copies of rows. 0 is the oldest, and −1 the newest."""
+        """Returns copies of these rows. Row 0 is the oldest, and −1 the newest."""
         with self._lock:
             wanted = positions(index, self._size())
             if self._core is None and wanted.size:
@@ -161,6 +163,7 @@ class RingBuffer:
     def load(
         cls, path: PathLike, *, mmap_dir: PathLike | None = None, device: torch.device | str = "cpu"
     ) -> Self:
+        """Reads a buffer that `save` wrote. `mmap_dir` and `device` are the constructor's."""
         place(device, mmap_dir)  # so that a mistake in these isn't blamed on the file
         state = read_state(path, "ring buffer", mapped=True)
         with reading(path):

@@ -30,7 +30,10 @@ def on_host(parts: Sequence[Part], batch: tuple[int, ...], valid: Any) -> list[N
 def on_device(
     parts: Sequence[Part], batch: tuple[int, ...], valid: Any, device: torch.device
 ) -> list[Tensor]:
-    """Tensors that are already there stay there, and their check reads one flag back."""
+    """Returns a step's checked parts as tensors on the device.
+
+    Tensors that are already there stay there, and their check reads one flag back.
+    """
     if all(
         type(x) is Tensor
         and not is_nested(leaf.space)

@@ -19,7 +19,10 @@ _CACHE_LINE = 64
 
 
 def require_room(size: int, mmap_dir: PathLike | None, what: str) -> None:
-    """The system hands out memory that it doesn't have, and kills the process once it is used."""
+    """Raises a MemoryError unless `size` bytes are free, in memory or in `mmap_dir`.
+
+    The system hands out memory that it doesn't have, and kills the process once it is used.
+    """
     if mmap_dir is not None and not Path(mmap_dir).is_dir():
         raise NotADirectoryError(f"mmap_dir must be an existing folder, got {mmap_dir}")
     room = available_memory() if mmap_dir is None else shutil.disk_usage(mmap_dir).free
@@ -31,13 +34,16 @@ def require_room(size: int, mmap_dir: PathLike | None, what: str) -> None:
 
 
 def padded(row_bytes: int) -> int:
-    """Whole cache lines, where that costs little: a sample then waits for one line fewer a row."""
+    """Rounds a row's size up to whole cache lines, where that costs little.
+
+    A sample then waits for one line fewer a row.
+    """
     spare = -row_bytes % _CACHE_LINE
     return max(row_bytes + spare * (spare <= row_bytes / 6 and row_bytes < 4 * _CACHE_LINE), 1)
 
 
 def allocate(rows: int, row_bytes: int, mmap_dir: PathLike | None, what: str) -> NDArray[np.uint8]:
-    """[rows, row_bytes] zeros. A file has no name, and goes when the array does."""
+    """Returns [rows, row_bytes] zeros. Any file behind them is nameless, and goes with them."""
     size = rows * row_bytes
     require_room(size, mmap_dir, what)
     if mmap_dir is None:

@@ -33,7 +33,7 @@ class Steps(NamedTuple):
 
 
 def checksum(parts: Iterable[NDArray[Any]]) -> int:
-    """A number above 0 for an observation's leaves."""
+    """Returns a checksum of an observation's leaves, which is above 0."""
     return 1 + zlib.crc32(b"".join([part.tobytes() for part in parts]))
 
 
@@ -78,7 +78,10 @@ class ActionLog:
             self._rollouts.popleft()
 
     def pasts(self, columns: Iterable[Any]) -> list[dict[str, Any]]:
-        """For each list, a mark and the steps since. `columns` index each one's environments."""
+        """Returns a mark and the steps since, for each list.
+
+        `columns` index each one's environments.
+        """
         first = self._rollouts[0][0]
         whole = [np.concatenate(x) for x in zip(*(x for _, x in self._rollouts), strict=True)]
         pasts = []

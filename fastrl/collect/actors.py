@@ -58,7 +58,10 @@ def as_function(actor: Any, deterministic: bool = True) -> Act:
 def _asking(
     call: Callable[..., Any], function: Any, masks: MaskUse, takes_any: bool = False
 ) -> Act:
-    """A function asks by the names of its parameters. One with a default of its own keeps that."""
+    """Wraps a function as an Act, which passes it the mask and the info if it asks.
+
+    A function asks by the names of its parameters. One with a default of its own keeps that.
+    """
     try:
         others = list(inspect.signature(function).parameters.values())[1:]
     except (TypeError, ValueError):  # some that are written in C have none

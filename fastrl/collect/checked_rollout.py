@@ -42,7 +42,7 @@ class CheckedRollout(NamedTuple):
 
     @property
     def size(self) -> int:
-        """How many rows are valid."""
+        """The number of valid rows."""
         steps, envs = self.valid.shape
         return int(steps * envs) if self.rows is None else len(self.rows)
 
@@ -74,7 +74,7 @@ class CheckedRollout(NamedTuple):
         return type(self.valid) is not np.ndarray
 
     def on(self, device: torch.device) -> "CheckedRollout":
-        """A copy, as tensors."""
+        """Returns a copy whose tables are tensors on the device."""
         return tree_map_only(np.ndarray, lambda x: torch.from_numpy(x).to(device, copy=True), self)  # type: ignore[no-any-return]
 
     def on_host(self) -> "CheckedRollout":
@@ -88,7 +88,7 @@ class CheckedRollout(NamedTuple):
     def for_user(
         self, layout: ObservationLayout, actions: ActionLayout, device: torch.device, **private: Any
     ) -> Rollout:
-        """A copy, as the public kind of rollout."""
+        """Returns a copy as the public `Rollout`."""
         if self.state is not None and self.start is not None:
             private["_memory"] = self.state.copy(), self.start.copy(), self.action.copy()
         copies = self._replace(distribution=None, state=None, start=None).on(device)
@@ -115,7 +115,7 @@ def valid_rows(valid: NDArray[np.bool_]) -> NDArray[np.int64] | None:
 def checked(
     rollout: Rollout, observations: ObservationLayout, actions: ActionLayout
 ) -> CheckedRollout:
-    """The rollout on the CPU. Raises, naming the field and the place, where it is unsound."""
+    """Returns the rollout on the CPU, or raises with the field and place of an unsound value."""
     if not isinstance(rollout, Rollout):
         raise TypeError(f"expected a fastrl.Rollout, got {type(rollout).__name__}")
     batch = tuple(np.shape(rollout.reward))

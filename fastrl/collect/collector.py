@@ -77,7 +77,7 @@ class Collector:
         self._last = None
 
     def leave(self) -> None:
-        """Call before the user's code may run between two rollouts."""
+        """Notes that the user's code may run before the next rollout."""
         if self._watch and not self.fresh:
             self._watch.leave()
 
@@ -93,7 +93,7 @@ class Collector:
 
     @classmethod
     def take_over(cls, envs: Environments) -> None:
-        """Call before resetting environments that a collector may have left in mid-episode."""
+        """Restarts any collector that has left these environments in mid-episode."""
         for collector in list(cls._all):
             if collector.envs.overlap(envs):
                 collector.restart()
@@ -154,7 +154,7 @@ class Collector:
         return RolloutBuffer(self._observations, self._actions, steps, len(self.envs))
 
     def state_dict(self) -> dict[str, Any]:
-        """Where the environments stand, as copies. Raises NotRestorableError."""
+        """Returns copies of where the environments stand, or raises NotRestorableError."""
         if (buffer := self._last) is None:
             raise NotRestorableError("the last rollout was cut short")
         masked = buffer.masked and buffer.mask is not None

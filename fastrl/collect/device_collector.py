@@ -24,7 +24,7 @@ class DeviceActing(Protocol):
         """Returns the environment's actions."""
 
     def observe(self, obs: list[Tensor], step: TensorStep) -> None:
-        """Is shown what has come of them."""
+        """Takes note of the step that those actions led to."""
 
     def drawn(self) -> tuple[Tensor, Tensor | None, Tensor | None]:
         """Returns the rollout's actions, their log-probabilities and the packed distributions."""
@@ -56,7 +56,7 @@ class DeviceCollector:
         self._position = None
 
     def leave(self) -> None:
-        """Looking for signs of the user's steps would wait for the device."""
+        """Does nothing, since looking for signs of the user's steps would wait for the device."""
 
     def meddled(self) -> None:
         return None

@@ -22,7 +22,7 @@ class MismatchError(Exception):
 
 
 def replays_episodes(env: Any) -> bool:
-    """Whether `gym.make` made it with no state to give, so that replays must begin at a reset."""
+    """Whether `gym.make` made the env with no state to give, so replays must begin at a reset."""
     base = env.unwrapped
     return isinstance(base, Env) and base.spec is not None and not has_state_dict(base)
 
@@ -58,7 +58,7 @@ class History:
             self._mark(i, self._log.steps + steps, True)
 
     def after_a_change(self) -> None:
-        """Call between two rollouts, where the user's code has changed the environments."""
+        """Notes, between two rollouts, that the user's code has changed the environments."""
         if self._log:
             self._log.outdate()
 
@@ -92,7 +92,7 @@ class History:
         return state
 
     def load_state_dict(self, state: Mapping[str, Any], replay: Replay) -> str | None:
-        """Returns any doubt that the environments will go on as the saved ones would have."""
+        """Puts the environments back, and returns any doubt that they will go on as saved."""
         if not self._log:
             raise NotRestorableError("the saved state is that of another kind of environment")
         state, self._have_reset = self._upgraded(state), True
@@ -110,7 +110,7 @@ class History:
         return mismatch or self._lost(state.get("unsaved", [])) or doubt
 
     def _replay(self, pasts: list[Any], replay: Replay) -> str | None:
-        """Says how it came out otherwise than was logged, if it did."""
+        """Replays the saved steps, and returns how they differed from the log, if they did."""
         self._log = ActionLog(len(self._envs))
         for i, (mark, steps) in enumerate(self._log.go_on_from(pasts, self._vector)):
             if mark.seed is None or "layers" in mark.state:

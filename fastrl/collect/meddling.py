@@ -39,7 +39,7 @@ class MeddlingWatch:
                 self._only |= {name for _, _, name in self._stepped}
 
     def leave(self) -> None:
-        """Call before the user's code may run."""
+        """Notes the attributes as they are, before the user's code may run."""
         self._left = self._left or fingerprints.of_all(self._layers, self._only)
 
     def come_back(self) -> bool:

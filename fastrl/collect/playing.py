@@ -46,7 +46,7 @@ class Player:
     info_keys: Sequence[str] = ()
 
     def play(self, env: Env[Any, Any] | VectorEnv, seed: int) -> list[Played]:
-        """The first game of each of its environments, after a reset with that seed."""
+        """Plays the first game of each environment, after a reset with that seed."""
         self.games.restart()
         return self._many(env, seed) if isinstance(env, VectorEnv) else [self._one(env, seed)]
 

@@ -22,20 +22,24 @@ _NESTED, _OF_THE_ACTION = ("obs", "next_obs", "info"), ("action", "action_mask")
 
 @dataclass(eq=False)
 class Rollout:
-    """Tensors of shape [T, N, ...]: T steps of N environments. Arrays and lists are converted.
+    """The tensors of T steps of N environments, each of shape [T, N, ...].
+
+    Arrays and lists are converted to tensors.
 
     Attributes:
-        obs, next_obs: raw observations; a dict or tuple of tensors for such a space. Where an
-            episode ends, `next_obs` is its final observation.
-        action: the action as drawn, before any bounding or scaling; a dict or tuple of tensors for
+        obs: The raw observations; a dict or tuple of tensors for such a space.
+        action: The actions as drawn, before any bounding or scaling; a dict or tuple of tensors for
             such a space.
-        reward: as the environment gave it.
-        terminated, truncated: how the step ended its episode, if it did.
-        valid: false on rows that are no transition, which nothing learns from.
-        action_mask: true at the allowed choices, in the structure of the action.
-        log_prob: of `action` when it was drawn. Without it, the policy at the start of the
-            update stands in.
-        info: for each of the agent's `step_info_keys`, that entry of each step's info. A loss finds
+        reward: The [T, N] rewards as the environment gave them.
+        next_obs: The observations after each step. Where an episode ends, it is the final one.
+        terminated: The [T, N] flags of the steps that ended their episode for good.
+        truncated: The [T, N] flags of the steps after which the episode was cut off.
+        valid: The [T, N] flags that are false on rows that are no transition, which nothing learns
+            from.
+        action_mask: The flags that are true at the allowed choices, in the structure of the action.
+        log_prob: The [T, N] log-probabilities of the actions when they were drawn. Without them,
+            the policy at the start of the update stands in.
+        info: The entries of each step's info that the agent's `step_info_keys` names. A loss finds
             these in `Batch.info`, with any that you add.
     """
 
@@ -71,14 +75,14 @@ class Rollout:
                 setattr(self, name, _tensors(name, value) if nested else as_tensor(name, value))
 
     def _has_parts(self, value: Any) -> bool:
-        """A tuple may hold an action's parts, or else one array's steps."""
+        """Whether a value holds an action's parts. A tuple may also hold one array's steps."""
         if not isinstance(value, tuple):
             return isinstance(value, Mapping)
         shapes = {getattr(x, "shape", ())[:2] for x in tree_leaves(value) if x is not None}
         return shapes == {np.shape(self.reward)}
 
     def to(self, device: torch.device | str) -> "Rollout":
-        """The same rollout on another device."""
+        """Returns the same rollout on another device."""
         moved = {
             name: _map(lambda tensor: tensor.to(device), value)
             for name in _REQUIRED + _OPTIONAL

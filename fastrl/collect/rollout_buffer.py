@@ -15,7 +15,7 @@ from fastrl.spaces.observations import ObservationLayout
 
 
 def as_reward(reward: Any) -> Any:
-    """A Python number, from whatever scalar or array of one an environment gave."""
+    """Returns a reward as a Python number, from any scalar or array of one."""
     return reward.item() if hasattr(reward, "item") else float(reward)
 
 
@@ -90,7 +90,7 @@ class RolloutBuffer:
         return terminated | truncated | ~valid  # type: ignore[no-any-return]
 
     def last_memory(self) -> dict[str, NDArray[Any]]:
-        """What the next rollout's networks go on from, as copies."""
+        """Returns copies of the state and the flags that the next rollout's networks go on from."""
         state = {} if self.state is None else {"state": self.state[-1].copy()}
         return {**state, "flags": self._flags[:, self.rows :].copy()}
 
@@ -185,11 +185,11 @@ class RolloutBuffer:
             raise ValueError(describe(name, row, problem, envs))
 
     def by_step(self, table: NDArray[Any]) -> NDArray[Any]:
-        """A view of shape [steps, envs, ...]."""
+        """Returns a view of a table, of shape [steps, envs, ...]."""
         return table[: self.rows].reshape(self.steps, self.envs, *table.shape[1:])
 
     def finish(self) -> None:
-        """After the last step: checks every value, and fills in the rest of `next_obs`."""
+        """Checks every value after the last step, and fills in the rest of `next_obs`."""
         self.check(self.steps)
         for obs, next_obs in zip(self.obs, self.next_obs, strict=True):
             finals = next_obs.take(self.final_rows, 0) if self.final_rows else None

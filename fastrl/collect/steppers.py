@@ -40,7 +40,7 @@ class Acting(Protocol):
         """Draws step t's actions, and returns them as the environments take them."""
 
     def natively(self) -> tuple[core.Stepwise, NDArray[Any]] | None:
-        """What the core can step with no Python, and where that writes those actions."""
+        """Returns what the core can step with no Python, and the table that gets its actions."""
 
 
 class Stepper(Protocol):
@@ -48,14 +48,18 @@ class Stepper(Protocol):
     def history(self) -> History | None: ...
     def start(self, buffer: RolloutBuffer, seed: int) -> None: ...
     def given(self, i: int) -> Given:
-        """Tells of an environment's present observation. It needs `keeps_given`."""
+        """Returns the mask and the info of an environment's present observation.
+
+        It needs `keeps_given`.
+        """
 
     def run(self, buffer: RolloutBuffer, acting: Acting) -> None: ...
     def state_dict(self) -> Any: ...
     def load_state_dict(self, state: Any, buffer: RolloutBuffer) -> str | None:
-        """Returns any doubt that it is exact. The buffer's last observations are the saved ones.
+        """Puts the environments back, and returns any doubt that this was exact.
 
-        Like `state_dict`, it raises NotRestorableError.
+        The buffer's last observations are the saved ones. Like `state_dict`, it raises
+        NotRestorableError.
         """
 
 

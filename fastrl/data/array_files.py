@@ -53,7 +53,10 @@ def read_npz(path: Path, planner: Planner) -> Log:
 
 
 def hdf5_arrays(file: Any) -> dict[str, Any]:
-    """Every array, by path. A file that would have another file read is refused."""
+    """Returns every array of an HDF5 file, by path.
+
+    A file that would have another file read is refused.
+    """
     h5py, links = needed("h5py", "HDF5"), {}
     file.visititems_links(lambda name, link: links.update({name: link}))
     arrays = {}
@@ -147,7 +150,10 @@ def _text(name: str, array: NDArray[Any]) -> Text:
 
 
 def _by_episode(arrays: Mapping[str, Any], rewarded: bool) -> Log:
-    """d3rlpy 2: `observations_i` and so on for episode i, or `observations_i_j` for a tuple."""
+    """Reads the layout of d3rlpy 2, which has separate arrays for each episode.
+
+    They are `observations_i` and so on for episode i, or `observations_i_j` for a tuple.
+    """
     counted = "rewards" if rewarded else "actions"
     count = sum(bool(re.fullmatch(rf"{counted}_\d+", name)) for name in arrays)
     parts = sum(bool(re.fullmatch(r"observations_0_\d+", name)) for name in arrays)

@@ -16,7 +16,10 @@ FEWEST_ROWS, _MOST_ROWS = 64, 8192
 
 
 class Table(NamedTuple):
-    """A table gives its columns batch after batch. A struct's are named as in `obs/arm`."""
+    """A source of columns, which gives them batch after batch.
+
+    A struct's columns are named as in `obs/arm`.
+    """
 
     format: str
     names: list[str]
@@ -77,7 +80,7 @@ def batch_rows(row_bytes: int) -> int:
 
 
 def is_text(kind: Any) -> bool:
-    """A time of day counts too, since it is checked as its text is."""
+    """Whether an Arrow type holds text. A time of day counts, since it is checked as text."""
     types = needed("pyarrow", "a table").types
     kind = kind.value_type if types.is_dictionary(kind) else kind
     return bool(types.is_time(kind)) or str(kind) in ("string", "large_string", "string_view")

@@ -21,7 +21,10 @@ class MaskTables(NamedTuple):
 
 @dataclass(kw_only=True)
 class Rows:
-    """Each observation is stored once: a row's successor is the next row's, except at `breaks`."""
+    """The checked transitions of a dataset, as arrays.
+
+    Each observation is stored once: a row's successor is the next row's, except at `breaks`.
+    """
 
     layout: ObservationLayout
     actions: ActionLayout
@@ -134,7 +137,7 @@ def assemble(log: Log, limit: int | None) -> Rows:
 
 
 def _fill_final_states(log: Log) -> None:
-    """With harmless values, so that the checks pass over what those rows lack."""
+    """Fills the rows that hold only a final state with harmless values, for the checks to pass."""
     if (rows := log.state_only) is None or rows.all():
         return
     if log.reward is not None:
@@ -167,7 +170,7 @@ def _discontinuities(obs: list[NDArray[Any]], next_obs: list[NDArray[Any]]) -> N
 
 
 def _kept(table: NDArray[Any], keep: NDArray[np.bool_]) -> NDArray[Any]:
-    """table[keep], in the table's own memory."""
+    """Returns table[keep], in the table's own memory."""
     if keep.all():
         return table
     count = 0

@@ -48,7 +48,10 @@ class Cells:
         return self._compute.if_else(self._compute.equal(cells, ""), None, cells)
 
     def read(self, name: str, cells: Any, first: int) -> Any:
-        """The column from row `first` on. Actions stay integers where they were written so."""
+        """Converts the cells of a column that begin at row `first`.
+
+        Actions stay integers where they were written so.
+        """
         numeric = name not in self._ids and name not in self._worded
         if numeric and (numbers := self._plain(name, cells)) is not None:
             return numbers
@@ -66,7 +69,7 @@ class Cells:
         return numbers
 
     def _plain(self, name: str, cells: Any, listed: bool = False) -> Any:
-        """The numbers, if pyarrow can read them all and they add no evidence of the mark."""
+        """Returns the numbers if pyarrow can read them all and they don't show the decimal mark."""
         text = raw(cells)
         if b"." in text and not (listed or self._mark.is_sure(".")):
             return None

@@ -111,7 +111,10 @@ def check_actions(log: Log) -> ActionLayout:
 
 
 def check_masks(log: Log, actions: ActionLayout) -> None:
-    """Makes them flags. A mask of a final state that leaves no choice then allows everything."""
+    """Converts the log's masks to flags, and checks them against its actions.
+
+    A mask of a final state that leaves no choice then allows everything.
+    """
     if log.action_mask is None:
         if log.next_action_mask is not None:
             raise ValueError("next_action_mask needs action_mask")
@@ -154,7 +157,10 @@ def _clip_rounding(log: Log, path: Keys, space: spaces.Box, table: NDArray[Any])
 
 
 def _conformed(log: Log, name: str, path: Keys, leaf: Leaf, array: NDArray[Any]) -> NDArray[Any]:
-    """A table's rows are flat, so any shape of the right size that has at most one axis fits."""
+    """Returns a field's array, checked and in its leaf's shape and dtype.
+
+    A table's rows are flat, so any shape of the right size that has at most one axis fits.
+    """
     shape = array.shape[1:]
     if shape != leaf.shape and (math.prod(shape) != leaf.size or len(shape) > 1):
         raise ValueError(

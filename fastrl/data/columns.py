@@ -43,7 +43,7 @@ MOST_COLUMNS = 200_000
 
 
 def plain(name: str, keep: str = "") -> str:
-    """Letter case, spaces and punctuation don't count."""
+    """Returns a name without its letter case, spaces and punctuation, for comparing."""
     return re.sub(rf"(?:[^\w{keep}]|_)+", "_", name.casefold()).strip("_")
 
 
@@ -54,7 +54,7 @@ def natural(name: str) -> tuple[Any, ...]:
 
 
 class Planner:
-    """A planner assigns columns to fields, in time that is linear in their number.
+    """Assigns columns to fields, in time that is linear in their number.
 
     `given` holds the user's patterns, or False for a reward that the log doesn't have. `leaves`
     and `actions` are the keys of the parts of the spaces, where those are known.
@@ -230,7 +230,10 @@ def _usual(
 
 
 def _pair_successors(plan: Plan, names: Sequence[str]) -> None:
-    """Columns such as next_x or x_next hold the successor of x, even where a pattern took them."""
+    """Finds the column that holds each observation column's successor.
+
+    Columns such as next_x or x_next hold the successor of x, even where a pattern took them.
+    """
     by_name = {plain(name): name for name in names}
 
     def successor(column: str) -> str | None:

@@ -110,7 +110,10 @@ def observation_space(parts: Sequence[Rows], categories: CommonCategories) -> Sp
 
 
 def action_space(parts: Sequence[Rows], categories: CommonCategories) -> Space[Any]:
-    """A space that was given must hold all the others. Without one, they are widened."""
+    """Returns the action space of the joined datasets.
+
+    A space that was given must hold all the others. Without one, they are widened.
+    """
     given = next((k for k, x in enumerate(parts) if not x.inferred), None)
 
     def merged(a: Any, b: Any, k: int) -> Space[Any] | None:
@@ -158,7 +161,10 @@ def _rebuilt(space: Space[Any], tree: Any) -> Space[Any]:
 
 
 def _either(a: Any, b: Any) -> Space[Any] | None:
-    """Bounds may differ where one side has none, as is so for any log that came without a space."""
+    """Returns an observation space that serves for both, or None.
+
+    Bounds may differ where one side has none, as is so for any log that came without a space.
+    """
     if interchangeable(a, b, bounds=True):
         return a  # type: ignore[no-any-return]
     if interchangeable(a, b, bounds=False) and isinstance(a, spaces.Box):

@@ -38,7 +38,10 @@ def read_csv(
     date_format: str | None = None,
     categories: Collection[str] = (),
 ) -> Log:
-    """Columns with `categories` or a `date_format` are text, even where they look like numbers."""
+    """Reads a CSV file as a log.
+
+    Columns with `categories` or a `date_format` are text, even where they look like numbers.
+    """
     require_loadable(path.stat().st_size // 8)  # no number takes many more characters than bytes
     encoding = encoding or _encoding(path)
     with path.open(encoding=encoding, errors="backslashreplace", newline="") as file:
@@ -205,7 +208,10 @@ class _Pass:
         return np.any([self._cells.trimmed(x).is_valid().to_numpy(False) for x in columns], 0)
 
     def _require_whole_rows(self, position: int, cells: Any, given: int) -> None:
-        """Every column is searched, used or not, since a stray quote in any swallows rows."""
+        """Raises if a stray quote has run a cell of this column into the next rows.
+
+        Every column is searched, used or not, since a stray quote in any swallows rows.
+        """
         if b"\n" not in (text := raw(cells)) and b"\r" not in text:
             return
         wrapped = self._compute.match_substring_regex(cells, r"[\r\n]").fill_null(False)
@@ -240,7 +246,7 @@ class _Pass:
 
 
 def _past(skipped: list[int], rows: Any) -> Any:
-    """Where rows stand once the skipped ones are counted too."""
+    """Returns the rows' positions once the skipped ones are counted too."""
     earlier = np.array(skipped[:], np.int64)  # a copy, since the splitter may be adding to them
     earlier -= np.arange(len(earlier))
     return rows + np.searchsorted(earlier, rows, "right")

@@ -61,7 +61,10 @@ def stray_quote(row: int, cell: str) -> str:
 
 
 def find_header(sample: str, planner: Planner) -> Header:
-    """The row that names the fields. A title may do so too, but the rows below don't fit it."""
+    """Finds the row that names the fields.
+
+    A title may do so too, but the rows below don't fit it.
+    """
     doubtful: list[tuple[tuple[int, bool, bool, int, bool], Header, list[_Row]]] = []
     for separator in _SEPARATORS:
         rows = list(_rows(sample, separator))
@@ -109,7 +112,10 @@ def _plan(row: _Row, planner: Planner) -> Plan | None:
 
 
 def _fit_width(header: Header, below: list[_Row]) -> None:
-    """A separator may follow each row of data and not the header, or the header alone."""
+    """Fits the header's width to that of the data.
+
+    A separator may follow each row of data and not the header, or the header alone.
+    """
     first = next((x.cells for x in below if header.holds_data(x.cells)), header.names)
     if not any(first[len(header.names) :] + header.names[len(first) :]):
         header.names = (header.names + [""] * len(first))[: len(first)]

@@ -28,18 +28,22 @@ from fastrl.spaces.masks import ObservedMask
 
 
 class Dataset:
-    """Transitions as NumPy arrays, episode after episode. Make one with `from_arrays`,
-    `from_table`, `fastrl.load_dataset` or `fastrl.record_dataset`.
+    """A log of transitions as NumPy arrays, episode after episode, for offline learning.
+
+    Make one with `from_arrays`, `from_table`, `fastrl.load_dataset` or `fastrl.record_dataset`.
+    Below, N is the number of transitions, `len(dataset)`.
 
     Attributes:
-        obs, next_obs: a dict or tuple of arrays for such a space. After a termination whose
-            successor wasn't logged, `next_obs` repeats `obs`.
-        action, reward, terminated, truncated: one for each transition.
-        action_mask, next_action_mask: flags of the allowed choices, or None without masks. These
-            and `action` have the structure of the action space.
-        returns, lengths: of each episode as it was logged, before any row was dropped.
-            A log without rewards has None for `reward` and `returns`.
-        dropped: the numbers of the rows that have no successor, as their source counts them.
+        obs: The [N, ...] observations; a dict or tuple of arrays for such a space.
+        reward: The [N] rewards, or None for a log without rewards.
+        terminated: The [N] flags of the steps that ended their episode for good.
+        truncated: The [N] flags of the steps after which the episode was cut off.
+        returns: Each episode's return as it was logged, before any row was dropped; None without
+            rewards.
+        lengths: Each episode's number of steps as it was logged, before any row was dropped.
+        dropped: The numbers of the rows that have no successor, as their source counts them.
+        observation_space: The space of one observation.
+        action_space: The space of one action.
     """
 
     def __init__(self, log: Log, name: str) -> None:
@@ -101,7 +105,9 @@ class Dataset:
         action_mask: Any = None,
         next_action_mask: Any = None,
     ) -> Self:
-        """Copies arrays whose first axis is time. Spaces that aren't given come from the data.
+        """Makes a dataset from copies of arrays whose first axis is time.
+
+        Spaces that aren't given are inferred from the data.
 
         Without `next_obs`, a row's successor is the next row of its episode. A last row that is no
         termination then has none, and is dropped with a warning.
@@ -155,7 +161,7 @@ class Dataset:
         date_format: str | None = None,
         categories: Mapping[str, Sequence[str]] | None = None,
     ) -> Self:
-        """Copies a table's columns, batch after batch, as `fastrl.load_dataset` reads Parquet.
+        """Makes a dataset from a table in memory, as `fastrl.load_dataset` reads Parquet.
 
         `table` is a pandas DataFrame, a dict of columns, or anything with the Arrow stream
         interface, such as a polars DataFrame. The keywords are those of `load_dataset`.
@@ -203,20 +209,29 @@ class Dataset:
 
     @cached_property
     def action(self) -> Any:
-        """The actions. The parts of a Dict or a Tuple are copied out only once they are read."""
+        """The [N, ...] actions, in the structure of the action space.
+
+        The parts of a Dict or a Tuple are copied out only once they are read.
+        """
         return self._rows.actions.join(self._shown.action)
 
     @property
     def next_obs(self) -> Any:
+        """The observations after each step, in the form of `obs`, as a new copy.
+
+        After a termination whose successor wasn't logged, it repeats `obs`.
+        """
         return self._rows.layout.join(self._rows.next_obs(np.arange(len(self))))
 
     @property
     def action_mask(self) -> Any:
+        """The flags of the choices allowed at `obs`, in the action's structure, or None."""
         data = self._shown
         return data.masks and data.actions.mask_layout().join(data.masks.rows)
 
     @property
     def next_action_mask(self) -> Any:
+        """The flags of the choices allowed at `next_obs`, in the action's structure, or None."""
         data, rows = self._rows, np.arange(len(self))
         return data.masks and data.actions.mask_layout().join(data.successors(*data.masks, rows))
 
@@ -233,12 +248,15 @@ class Dataset:
 
     @property
     def report(self) -> str:
-        """What was found, assumed and dropped."""
+        """A text that says what the dataset holds, and what was assumed or dropped to read it."""
         return report(self._rows, self._format, self._columns, self._notes)
 
     def save(self, path: PathLike) -> None:
-        """As `.safetensors`; as `.h5` or `.npz`, in D4RL's layout; or, to a name with no suffix, as
-        a Minari folder. `fastrl.load_dataset` reads all of them."""
+        """Writes the dataset in the format that the path's suffix names.
+
+        The suffix is `.safetensors`, or `.h5` or `.npz` for D4RL's layout. A name with no suffix
+        makes a Minari folder. `fastrl.load_dataset` reads all of them.
+        """
         save(self._rows, path)
 
     def _masks(self, observed: ObservedMask | None) -> MaskTables | None:

@@ -11,7 +11,7 @@ from fastrl.data.times import runs_on_one_clock
 
 
 def sort_rows(log: Log) -> None:
-    """By episode id, and then by step. Rows otherwise keep their order."""
+    """Sorts the rows by episode id, and then by step. Rows otherwise keep their order."""
     episode, step = log.episode, log.step
     if episode is None:
         if not runs_on_one_clock(log):
@@ -46,12 +46,12 @@ def sort_rows(log: Log) -> None:
 
 
 def _changes(values: NDArray[Any]) -> NDArray[np.bool_]:
-    """Whether the next row differs; true for the last."""
+    """Returns a flag for each row whose next row differs, and for the last."""
     return np.append(values[1:] != values[:-1], True)
 
 
 def marked_ends(log: Log) -> NDArray[np.bool_] | None:
-    """The last row of each episode, by ids, starts or steps; None without any of those."""
+    """Flags each episode's last row, by ids, starts or steps. Without those, it returns None."""
     if log.episode is not None:
         return _changes(log.episode)
     if log.started is not None:
@@ -67,7 +67,7 @@ def marked_ends(log: Log) -> NDArray[np.bool_] | None:
 
 
 def fold_final_states(log: Log, marked: NDArray[np.bool_] | None) -> NDArray[np.int64]:
-    """A row with only a state closes the episode of the row before it. Returns those rows."""
+    """Lets each row with only a state close the episode before it, and returns those rows."""
     rows = np.zeros(0, np.int64) if log.state_only is None else np.flatnonzero(log.state_only)
     closes = rows == log.count - 1 if marked is None else marked[rows]
     for flag in (log.terminated, log.truncated, log.ended):

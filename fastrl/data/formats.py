@@ -39,7 +39,10 @@ def _start(path: Path) -> bytes:
 
 
 def format_of(path: Path) -> Literal["fastrl", "parquet", "hdf5", "npz", "json", "csv"]:
-    """Any file of no other format is tried as CSV, which has no signature."""
+    """Returns a file's format, by its content.
+
+    Any file of no other format is tried as CSV, which has no signature.
+    """
     start = _start(path)
     if start[6:9] == b"\0\0{":  # safetensors begins with the length of its JSON header
         return "fastrl"
@@ -67,7 +70,7 @@ def _is_json_lines(start: bytes) -> bool:
 
 
 def other_format(path: Path) -> str | None:
-    """What a file that failed as CSV is instead, if that can be told."""
+    """Says what a file that failed as CSV is instead, if that can be told."""
     start = _start(path).removeprefix(b"\xef\xbb\xbf")
     if start.startswith((b"\xff\xfe", b"\xfe\xff")):  # text, for all its NULs
         return None

@@ -12,7 +12,7 @@ from fastrl.data.log import Log, action_parts, keys_of
 
 
 def dataset_of(replay: ReplayBuffer, action_space: Space[Any]) -> Dataset:
-    """Each segment becomes an episode. csrc/buffers/replay.h describes the rows."""
+    """Copies a replay buffer's rows into a Dataset, with an episode for each segment."""
     layout = replay._observations
     with replay._on_host() as replay, replay._lock:
         size, added = replay._core.size(), replay._added

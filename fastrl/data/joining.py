@@ -17,7 +17,10 @@ from fastrl.spaces.observations import ObservationLayout
 
 
 def joined(parts: Sequence[Rows]) -> Rows:
-    """Each part's last row has its own final observation, so none is linked to the next part."""
+    """Returns the rows of several datasets, one after another.
+
+    Each part's last row has its own final observation, so none is linked to the next part.
+    """
     advice = "to join them for BC, load both with reward=False"
     require_same("datasets", ["rewards" if x.rewarded else "no rewards" for x in parts], advice)
     require_same("datasets", ["action masks" if x.masks else "no action masks" for x in parts])
@@ -88,7 +91,7 @@ def _outcomes(parts: Sequence[Rows]) -> tuple[Any, Any, Any]:
 
 
 def _component(actions: ActionLayout, place: Place) -> int:
-    """Where in a row of actions a column's choice lies."""
+    """Returns the position of a column's choice within a row of actions."""
     return actions.spans[list(map(keys_of, actions.parts)).index(place.keys)].start + place.element
 
 
@@ -110,7 +113,10 @@ def _renumber(rows: Rows, own: slice, finals: slice, numbers: dict[Place, list[i
 def _places_of_flags(
     old: ActionLayout, new: ActionLayout, numbers: dict[Place, list[int]]
 ) -> NDArray[np.int64]:
-    """Where each flag of a mask goes. A choice that its dataset didn't have stays forbidden."""
+    """Returns the position of each of a mask's flags in the joined mask.
+
+    A choice that its dataset didn't have stays forbidden.
+    """
     named = {_component(new, x): each for x, each in numbers.items() if x.field == "action"}
     firsts = [0, *accumulate(new.components)]
     return np.concatenate(

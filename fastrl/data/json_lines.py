@@ -52,7 +52,7 @@ def _record(line: str, where: str) -> dict[str, Any]:
 
 
 def read_json_lines(path: Path, planner: Planner) -> Log:
-    """Reads the file twice, since a key may first appear on any line."""
+    """Reads JSON lines as a log, in two passes, since a key may first appear on any line."""
     texts: dict[str, bool] = {}
     lines = []
     for number, record in records(path):

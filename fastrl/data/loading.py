@@ -55,22 +55,34 @@ def load_dataset(
     date_format: str | None = None,
     categories: Mapping[str, Sequence[str]] | None = None,
 ) -> Dataset:
-    """Reads Minari, HDF5, npz, Parquet, CSV, JSON lines, RLlib's output or fastrl's own format.
+    """Reads a dataset from Minari, HDF5, npz, Parquet, CSV, JSON lines, RLlib or fastrl's files.
 
-    The dataset's `report` says what was found.
+    The dataset's `report` says what was found. Name a field's columns only where their own names
+    don't say enough, by a name, a pattern such as "state_*", or a list of those.
 
     Args:
-        source: a file, a folder of Minari or RLlib, or the id of a Minari dataset on this machine.
-        obs, action, reward, next_obs, terminated, truncated, episode, step: columns, where their
-            names don't say enough. Each is a name, a pattern such as "state_*", or a list of
-            those; a dict of them makes Dict observations or actions. `reward=False` says that the
-            log has no rewards, or leaves them out.
-        action_mask, next_action_mask: likewise, the columns with a flag for each choice.
-        env: gives the spaces and the time limit, unless they are given themselves.
-        decimal: "." or ",", for a CSV file that leaves it in doubt.
-        encoding: of a CSV file that is none of UTF-8, UTF-16 with a mark, and cp1252 or Latin-1.
-        date_format: of the step column, as `datetime.strptime` takes it, where that is in doubt.
-        categories: the names in a column of text, in the order of their numbers. They are
+        source: A file, a folder of Minari or RLlib, or the id of a Minari dataset on this machine.
+        obs: The columns of the observation. A dict of them makes Dict observations.
+        action: The columns of the action. A dict of them makes Dict actions.
+        reward: The column of the reward. False says that there is none, or leaves it out.
+        next_obs: The columns of the next observation, in the form of `obs`.
+        terminated: The column that flags the steps that ended their episode for good.
+        truncated: The column that flags the steps after which the episode was cut off.
+        episode: The column of the episodes' ids.
+        step: The column of the step numbers or times that order an episode's rows.
+        action_mask: The columns with a flag for each choice, which is true where it is allowed.
+        next_action_mask: The columns with those flags for the next observation.
+        env: An environment that gives the spaces and the time limit, where those aren't given.
+        env_kwargs: Keyword arguments for making `env`.
+        observation_space: The space of one observation. None takes it from `env` or the file.
+        action_space: The space of one action. None takes it from `env` or the file.
+        max_episode_steps: The time limit, by which time-outs are told from terminations.
+        decimal: The decimal mark, "." or ",", of a CSV file that leaves it in doubt.
+        encoding: The encoding of a CSV file that is none of UTF-8, UTF-16 with a byte order mark,
+            cp1252 and Latin-1.
+        date_format: The format of the step column's dates, as `datetime.strptime` takes it, where
+            that is in doubt.
+        categories: The names in each column of text, in the order of their numbers. They are
             otherwise sorted. `Dataset.categories` has the same form.
     """
     if not isinstance(source, str | os.PathLike):

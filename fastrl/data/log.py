@@ -20,7 +20,7 @@ CHUNK_BYTES = 1 << 20  # work on large arrays goes by chunks, so that it needs n
 
 
 class Text(NamedTuple):
-    """A column of text holds each spelling once, and each row's index of it, or -1 if empty."""
+    """A column of text, as its distinct spellings and each row's index of one, or -1 if empty."""
 
     spellings: list[str]
     indices: NDArray[Any]
@@ -35,7 +35,7 @@ class Text(NamedTuple):
 
 
 class Place(NamedTuple):
-    """A place is where the numbers of a column of categories lie, in obs or in action."""
+    """The place in obs or in action where the numbers of a column of categories lie."""
 
     field: str
     keys: Keys
@@ -49,7 +49,7 @@ def stored_places(stored: Mapping[str, Any]) -> dict[str, Place]:
 
 @dataclass(kw_only=True)
 class Log:
-    """A log owns its arrays, which assembly changes in place."""
+    """The rows that a reader found, in arrays of its own, which assembly changes in place."""
 
     format: str
     obs: Parts
@@ -121,7 +121,7 @@ def chunks(rows: int, row_bytes: int) -> Iterator[slice]:
 
 
 def require_loadable(size: int, held: int = 0) -> None:
-    """A dataset may take half of the available memory, since an agent copies it into its buffer.
+    """Raises if `size` bytes are over half of the free memory, since an agent copies them.
 
     `held` is the part of `size` that is allocated already.
     """

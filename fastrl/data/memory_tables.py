@@ -43,7 +43,7 @@ def table_reader(table: Any) -> Callable[[Planner], Log]:
 
 
 class _Stream:
-    """A stream may be read only once, so its batches are kept while a second reading may come."""
+    """A reader of an Arrow stream, which keeps its batches while a second reading may come."""
 
     def __init__(self, source: Any) -> None:
         self._source, self._arrow = source, needed("pyarrow", "a table")
@@ -104,7 +104,7 @@ def _of_columns(format: str, given: list[tuple[str, Any]]) -> Table:
 
 
 class _Column:
-    """A column is converted a batch at a time, and only if it is used.
+    """A table's column, which is converted a batch at a time, and only if it is used.
 
     Attributes:
         leaves: the name of each column within this one, and whether it holds text.

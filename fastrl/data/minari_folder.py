@@ -196,7 +196,10 @@ def require_minari_writable(rows: Rows, path: Path) -> None:
 
 
 def write_minari(rows: Rows, path: Path) -> None:
-    """Minari has no gaps within an episode, so each unbroken run of rows becomes one."""
+    """Writes the rows as a Minari folder.
+
+    Minari has no gaps within an episode, so each unbroken run of rows becomes one.
+    """
     _minari("dataset._storages.hdf5_storage")
     buffer = _minari("data_collector").EpisodeBuffer
 

@@ -121,7 +121,10 @@ def _described(data: bytes) -> Any:
 
 
 def _array(call: Any) -> NDArray[Any]:
-    """NumPy describes an array in one way up to pickle's protocol 4, and in another from 5."""
+    """Builds the array that a pickle's call describes.
+
+    NumPy describes an array in one way up to pickle's protocol 4, and in another from 5.
+    """
     dtype: Any
     data: Any
     axes: Any = None

@@ -27,7 +27,7 @@ _DAMAGE = (
 
 
 class Reading:
-    """A reading holds the checked keywords of `load_dataset` or `Dataset.from_table`.
+    """The checked keywords of `load_dataset` or `Dataset.from_table`.
 
     Attributes:
         patterns, spelling: those that were given, of the columns and of how cells are written.

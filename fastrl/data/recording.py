@@ -29,11 +29,19 @@ def record_dataset(
     deterministic: bool = False,
     env_kwargs: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Runs an agent, or a function from observation to action, for `steps` transitions.
+    """Records a Dataset by running an agent, or a function from observation to action.
 
-    An agent draws its actions unless `deterministic` is set, since offline learning needs variety.
-    The last episode is cut where the steps run out, and counts as truncated. The dataset keeps
-    the environment's action masks, which a function can ask for as in `evaluate`.
+    The last episode is cut where the steps run out, and counts as truncated. The dataset keeps the
+    environment's action masks, which a function can ask for as in `evaluate`.
+
+    Args:
+        actor: An agent, or a function from one observation to an action.
+        env: A gymnasium id, an environment, or a function that makes one.
+        steps: The number of transitions to record.
+        seed: The seed of the environment's episodes.
+        deterministic: Whether an agent takes its best actions. By default it draws them, since
+            offline learning needs variety.
+        env_kwargs: Keyword arguments for the id or the function.
     """
     steps, first = integer("steps", steps, 1), first_seed(seed)
     act = as_function(actor, deterministic)

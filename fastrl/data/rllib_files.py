@@ -43,7 +43,10 @@ def read_rllib(files: Sequence[Path], planner: Planner, action_space: Space[Any]
 
 
 def _note_on_scale(log: Log, space: Space[Any] | None) -> str:
-    """The file doesn't say whether `normalize_actions` was on, so nothing is rescaled."""
+    """Returns a note, or a warning, on the scale of RLlib's continuous actions.
+
+    The file doesn't say whether `normalize_actions` was on, so nothing is rescaled.
+    """
     note = "RLlib may log continuous actions normalised to ±1, and they are read as logged"
     if isinstance(space, spaces.Box) and ((space.low != -1).any() or (space.high != 1).any()):
         low, high = zip(*((x.min(), x.max()) for x in log.action.values()), strict=True)
@@ -138,7 +141,7 @@ class _Lines:
         return {name: arrays[name] for name in wanted}
 
     def _numbered(self, ids: NDArray[Any], agents: NDArray[Any] | None) -> NDArray[np.int64]:
-        """RLlib's ids are random, so episodes are numbered in the order in which they begin."""
+        """Numbers the episodes in the order in which they begin, since RLlib's ids are random."""
         pairs = zip(
             ids.ravel().tolist(), (ids if agents is None else agents).ravel().tolist(), strict=True
         )

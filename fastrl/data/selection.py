@@ -16,17 +16,18 @@ DatasetT = TypeVar("DatasetT")
 
 
 class EpisodeSequence(Sequence[DatasetT]):
-    """The episodes that hold a transition. Any index gives a `Dataset`.
+    """The episodes of a dataset that hold a transition, of which any index gives a `Dataset`.
 
     An integer or a slice without a step gives read-only views of the parent's arrays. Any other
     slice, a list of integers or a boolean mask gives a copy.
 
     Attributes:
-        returns, lengths: one for each of these episodes, as it was logged.
+        returns: The return of each of these episodes as it was logged, or None without rewards.
+        lengths: The number of steps of each of these episodes, as it was logged.
     """
 
     def __init__(self, rows: Rows, wrap: Callable[..., DatasetT]) -> None:
-        """`wrap(rows, views=)` makes a dataset."""
+        """Indexes the episodes of these rows. `wrap(rows, views=)` makes a dataset of some."""
         self._rows, self._wrap = rows, wrap
         self._returns, self.lengths = outcomes(rows)
         self.returns: Any = self._returns if rows.rewarded else None

@@ -50,7 +50,7 @@ class Filling:
         self.expected = expected  # the number of rows, which may be an estimate
 
     def add(self, columns: dict[str, Any]) -> None:
-        """Takes numbers or lists of numbers; episode ids may be anything."""
+        """Adds a batch of columns of numbers or lists of numbers. Episode ids may be anything."""
         parts = {}
         for key, names in self._plan.items():
             if key[0] == "episode":
@@ -80,7 +80,7 @@ class Filling:
         self._tables = {key: np.empty((room, n), dtype) for key, (n, dtype) in shapes.items()}
 
     def _resize(self, rows: int) -> None:
-        """In place, so that the allocator can remap the pages where it would otherwise copy."""
+        """Resizes the tables in place, so that the allocator can remap pages and needn't copy."""
         tables = self._tables.values()
         require_loadable(
             rows * sum(x.shape[1] * x.itemsize for x in tables), sum(x.nbytes for x in tables)
@@ -89,7 +89,7 @@ class Filling:
             table.resize((rows, table.shape[1]), refcheck=False)
 
     def _numbers(self, name: str, column: Any) -> NDArray[Any]:
-        """[rows, width], with NaN where a cell is null."""
+        """Returns a column's numbers as [rows, width], with NaN where a cell is null."""
         types, rows = self._arrow.types, len(column)
         present = None
         if hasattr(column, "value_lengths") or self._shapes.setdefault(name, (1,)) != (1,):
@@ -139,7 +139,7 @@ class Filling:
         return column
 
     def _bytes(self, name: str, column: Any, size: int) -> NDArray[np.uint8]:
-        """Images stay bytes, which have no NaN to stand for a missing value."""
+        """Returns a column of images as bytes, which have no NaN to stand for a missing value."""
         if len(column) - column.null_count != size or not self._arrow.types.is_uint8(column.type):
             raise ValueError(
                 f"{name!r} holds images of bytes, but one is missing or of another type in or "
@@ -149,7 +149,10 @@ class Filling:
         return values
 
     def log(self, format: str, notes: list[str], texts: dict[str, Text]) -> Log:
-        """`texts` holds the columns that turned out to be text, whatever was added for them."""
+        """Returns the log of all the batches.
+
+        `texts` holds the columns that turned out to be text, whatever was added for them.
+        """
         if not self.count:
             raise ValueError("there are no rows")
         self._resize(self.count)

@@ -23,7 +23,7 @@ def time_limit_of(env: Any) -> int | None:
 
 
 def _of_one(env: Any) -> int | None:
-    """The shortest limit counts. Only an environment from `gym.make` has a spec that tells it."""
+    """Returns an Env's shortest time limit, from its wrappers and any spec of `gym.make`."""
     limits = [getattr(env.spec, "max_episode_steps", None)]
     while isinstance(env, Wrapper):
         if isinstance(env, TimeLimit):

@@ -81,7 +81,10 @@ def _instants(spellings: Iterable[str], parse: Callable[[str], datetime]) -> NDA
 
 
 def _in_any_format(spellings: list[str], place: Callable[[str], str]) -> NDArray[np.int64]:
-    """One format must fit the whole column, and all that do must give the same order."""
+    """Parses dates and times whose format wasn't given.
+
+    One format must fit the whole column, and all that do must give the same order.
+    """
     if len(iso := _instants(spellings, datetime.fromisoformat)) == len(spellings):
         return iso
     # Dates and times of day repeat, so each is parsed once and their sum is the instant.
@@ -116,7 +119,7 @@ def _time_of_day(spelling: str) -> datetime:
 
 
 def _require_one_day(log: Log, column: str) -> None:
-    """Sorting by the time of day would put the hours after midnight first."""
+    """Raises if times of day pass midnight, since sorting would put the later ones first."""
     if log.step is None or (log.episode is None and not runs_on_one_clock(log)):
         return
     ids = np.zeros(len(log.step)) if log.episode is None else log.episode.ravel()

@@ -7,7 +7,9 @@ from torch import Tensor, nn
 
 
 class Audit:
-    """Engines show it each loss that they record, or while it is `open`, each that they run.
+    """A record of the weights that the first losses reach, and of those that are stepped.
+
+    Engines show it each loss that they record, or while it is `open`, each that they run.
 
     Attributes:
         saw_whole_update: whether a Method's update has run with no part left out.

@@ -51,7 +51,7 @@ class Averaging:
     def __init__(
         self, engine: Engine, shares: Shares, summed: Summed, everyones: Callable[[Any], list[Any]]
     ) -> None:
-        """`summed` adds a vector up over the ranks, and `everyones` gathers a value of each."""
+        """Wraps an engine. `summed` adds over the ranks, and `everyones` gathers from them."""
         self._engine, self._shares = engine, shares
         self._summed, self._everyones = summed, everyones
 
@@ -99,7 +99,10 @@ class Averaging:
         return lambda v: self._joined(size, product(v))
 
     def _shared(self, rows: int, own: Gradient) -> Gradient:
-        """All ranks' gradient with its KL, by one message. No graph's flags rest on its data."""
+        """Returns all ranks' gradient with its KL, by one message.
+
+        No graph's flags rest on its data.
+        """
         flags = () if self._engine.defers else own.reached
         numbers = self._vector([own.means.get("kl", 0.0), *flags])
         joint = self._joined(rows, torch.cat([own.vector, numbers]))
@@ -108,7 +111,10 @@ class Averaging:
         return Gradient(joint[: len(own.vector)], reached, {"kl": kl})
 
     def descend(self, routine: Routine, rows: Rows, batch_size: int, steering: Steering) -> Descent:
-        """`batch_size` counts all ranks' rows. A table by position has this rank's alone."""
+        """Steps on each minibatch's gradient, averaged over the ranks.
+
+        `batch_size` counts all ranks' rows. A table by position has this rank's alone.
+        """
         engine, routine, end, seen = self._engine, routine.without_steps, 0, 0
         begun, measured = engine.begin_descent(steering), list[Measured]()
         for step, (own, size) in enumerate(self._shares.minibatches(rows.order, batch_size)):
@@ -130,5 +136,8 @@ class Averaging:
 
 
 def _as_order(rows: Any) -> Any:
-    """A rank with no row in a minibatch runs its first, and gives that no weight."""
+    """Returns a rank's rows of a minibatch as an order.
+
+    A rank with no row in a minibatch runs its first, and gives that no weight.
+    """
     return rows[None] if len(rows) else np.zeros((1, 1), np.int64)

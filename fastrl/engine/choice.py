@@ -40,11 +40,14 @@ class Owner(Protocol):
         """The agent's own reason against the native engine, if it has one."""
 
     def _refusal_of_graphs(self) -> Refusal | None:
-        """The same against the graph engine."""
+        """The agent's own reason against the graph engine, if it has one."""
 
 
 class EngineChoice:
-    """Training is native only if all of it is. Any other routine is native wherever it can be."""
+    """Chooses between the native engine and torch, and again whenever the agent changes.
+
+    Training is native only if all of it is. Any other routine is native wherever it can be.
+    """
 
     learning_thread: int | None = None
 
@@ -67,7 +70,7 @@ class EngineChoice:
         self._refusals: list[Refusal] = []
 
     def __getstate__(self) -> dict[str, Any]:
-        """A copy chooses anew, for its own tensors."""
+        """Leaves out the choice, since a copy chooses anew for its own tensors."""
         return {x: vars(self)[x] for x in ("_owner", "_wanted", "_warned", "_model", "torch")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -97,7 +100,10 @@ class EngineChoice:
         return self._trainer
 
     def confirm(self) -> None:
-        """Call after an update. What raised only while it was recorded is then left to torch."""
+        """Notes that an update has succeeded.
+
+        What raised only while it was recorded is then left to torch.
+        """
         if self._trainer is None and self._refusals:
             raised = {x.part: x._replace(error=None) for x in self._refusals}
             for routine, _ in self._owner._training_routines():
@@ -113,7 +119,7 @@ class EngineChoice:
             self._leave_to_torch(acting, refusal)
 
     def refusals(self) -> list[Refusal]:
-        """Why training isn't native, and then why anything else that has been tried isn't."""
+        """Returns why training isn't native, and then why any other routine that ran isn't."""
         self.for_training()
         return [
             *self._refusals,

@@ -28,8 +28,11 @@ class DeviceExploring:
         first: tuple[int, int],
         limit: float,
     ) -> None:
-        """`pace` has each step's chance of a random action and its updates, which count on from
-        `first`: the numbers of the first step and of the first update."""
+        """Prepares a rollout.
+
+        `pace` has each step's chance of a random action and its updates, which count on from
+        `first`: the numbers of the first step and of the first update.
+        """
         self._updates, (self._chance, self._due), self._limit = updates, pace, limit
         self._step, self._update = first
         self._actions: list[Tensor] = []

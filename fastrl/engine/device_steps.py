@@ -37,7 +37,7 @@ class DeviceSteps:
         self._adapted = False
 
     def begin_update(self) -> None:
-        """A failed update may have left other rates on the device."""
+        """Forgets the rates that were sent, since a failed update may have left others there."""
         self._sent, self._adapted = {}, False
 
     def _send(self, table: Tensor, place: Any, number: float) -> None:
@@ -131,7 +131,7 @@ def _step_group(
     decay: Tensor,
     going: Tensor,
 ) -> None:
-    """`going` is 1 for a step, and 0 for none."""
+    """Steps one parameter group by its optimizer's rule if `going` is 1, and not if it is 0."""
     settings, (_, decays, momentum, memory) = settings_of(optimizer, group), rates_of(group)
     states = zip(*(state_of(optimizer, group, x) for x in weights), strict=True)
     counts, first, second, third = ([x for x in each if x is not None] for each in states)

@@ -31,7 +31,7 @@ _BLOCK_ROWS, _FEW_SHARDS, _BLOCKS_A_SHARD = 64, 8, 4  # csrc/cpu/dense.h and csr
 
 
 def refusal_of_networks(model: Model) -> Refusal | None:
-    """Why nothing of the model can run natively, if so."""
+    """Returns the reason why nothing of the model can run natively, or None."""
     if model.device.type != "cpu":
         return Refusal("the networks", f"the device is {model.device}", costly=False)
     if (pixels := model.observations.pixels) > _MOST_PIXELS:
@@ -43,7 +43,7 @@ def refusal_of_networks(model: Model) -> Refusal | None:
 
 
 def refusal_of_modules(model: Model) -> Refusal | None:
-    """Why no recording can stand for the model's modules, if so."""
+    """Returns the reason why no recording can stand for the model's modules, or None."""
     if any(_GLOBAL_HOOKS):
         return Refusal("the networks", "a global module or optimizer hook is registered", _UNHOOK)
     for module in model.modules():
@@ -66,7 +66,10 @@ def refusal_of_modules(model: Model) -> Refusal | None:
 
 
 def refusal_of_convolutions(routine: Routine, program: Program, rows: int) -> Refusal | None:
-    """Why torch would be faster, if so: it shares even a small batch out among all its threads."""
+    """Returns a refusal where torch's convolutions would be faster, and otherwise None.
+
+    Torch shares even a small batch out among all its threads.
+    """
     blocks = -(-rows // _BLOCK_ROWS)
     usable = len(program.convolved) * min(blocks, max(_FEW_SHARDS, blocks // _BLOCKS_A_SHARD))
     threads = torch.get_num_threads()
@@ -81,7 +84,10 @@ def refusal_of_convolutions(routine: Routine, program: Program, rows: int) -> Re
 
 @torch.inference_mode(False)
 def refusal_of_optimizers(model: Model) -> Refusal | None:
-    """Why the core can't step the optimizers, if so. If it can, they get any state they lack."""
+    """Returns the reason why the core can't step the optimizers, or None.
+
+    If it can, they get any state that they lack.
+    """
     if any(getattr(x, name) for x in model.parameters() for name in _PARAMETER_HOOKS):
         return Refusal("the optimizer", "a weight has a hook", _UNHOOK)
     for optimizer in model.optimizers:

@@ -18,14 +18,14 @@ def choice_for(owner: Owner, wanted: str) -> EngineChoice:
 
 
 class GraphChoice(EngineChoice):
-    """Routines are captured at their first use, so it learns of a refusal only then."""
+    """Chooses the graph engine, and learns of a refusal only at a routine's first use."""
 
     def forget(self) -> None:
         self._graphs = Graphs(self._model, self._owner, self._report)
         self._engine, self._structure = GraphEngine(self._graphs), None
 
     def current(self) -> Engine:
-        """`act` and its like get batches of any size, which no graph would serve for long."""
+        """Returns the torch engine, since `act` gets batches of too many sizes for a graph."""
         self._model.set_eval_mode()
         return self.torch
 
@@ -50,7 +50,7 @@ class GraphChoice(EngineChoice):
         pass
 
     def after_rollout(self, acting: Routine) -> None:
-        """A graph's state is checked at each step."""
+        """Does nothing, since a graph's state is checked at each step."""
 
     def refusals(self) -> list[Refusal]:
         self.for_training()

@@ -27,7 +27,7 @@ from fastrl.engine.torch_tables import Batches, minibatches
 
 
 class GraphEngine(Engine):
-    """Its numbers are tensors with no axes, and its checks wait for the next `read`."""
+    """An engine whose numbers are tensors with no axes, and whose checks wait for `read`."""
 
     name, defers = "graph", True
 
@@ -47,7 +47,7 @@ class GraphEngine(Engine):
 
     @property
     def unread(self) -> bool:
-        """Whether any checks wait."""
+        """Whether any checks are waiting for the next `read`."""
         return bool(self._checks)
 
     def read(self, *tables: dict[Any, Any]) -> tuple[dict[Any, Any], ...]:
@@ -190,13 +190,19 @@ class GraphEngine(Engine):
         return Gradient(vector, reached, _by_name(found[1]))
 
     def _gradient(self, routine: Routine, size: int, tables: Any, order: Any, fixed: Any) -> Any:
-        """A graph's results are tensors, so the flags are a key."""
+        """Returns the flat gradient, keyed by flags of the weights it reaches, and the means.
+
+        The flags are a key because a graph's results can only be tensors.
+        """
         found, measured = self._backward(routine, fixed, size, tables, order)
         weights = routine.parameters()
         return {tuple(x in found for x in weights): flattened(found, weights)}, measured
 
     def curvature(self, routine: Routine, rows: Rows) -> Callable[[Tensor], Tensor]:
-        """Each product differentiates anew, since a graph keeps nothing between two launches."""
+        """Returns a function that multiplies a vector by the Hessian of the mean loss.
+
+        Each product differentiates anew, since a graph keeps nothing between two launches.
+        """
         on_torch = cache(partial(super().curvature, routine, rows))
 
         def product(v: Tensor) -> Tensor:
@@ -220,7 +226,7 @@ class GraphEngine(Engine):
 
 
 class _Snapshot(TorchSnapshot):
-    """It learns whether the weights are finite at the engine's last `read`."""
+    """A snapshot that learns whether the weights are finite at the engine's last `read`."""
 
     def __init__(self, engine: GraphEngine) -> None:
         super().__init__(engine.model)

@@ -15,7 +15,9 @@ from fastrl.engine.torch_replay import TorchUpdates, encoded
 
 
 class GraphUpdates(TorchUpdates):
-    """The buffer's own kernels draw each minibatch just before the graph, with no wait.
+    """Updates from a replay buffer, each of which is one launch of a graph.
+
+    The buffer's own kernels draw each minibatch just before the graph, with no wait.
 
     There is a graph for each way in which the conditions of a Method's `every` can fall.
     """
@@ -54,7 +56,7 @@ class Conditions:
         self._periods, self._update_number = set[int](), 0
 
     def at(self, number: int) -> tuple[tuple[int, bool], ...]:
-        """Returns how each falls in the update of this number, which is the next to be recorded."""
+        """Returns whether each period is due in this update, the next to be recorded."""
         self._update_number = number
         return tuple((x, (number + 1) % x == 0) for x in sorted(self._periods))
 

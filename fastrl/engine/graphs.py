@@ -31,7 +31,7 @@ class Graphs:
     """
 
     def __init__(self, model: Model, owner: object, refused: Callable[[Refusal], None]) -> None:
-        """Routines reach Python state through `owner`."""
+        """Starts with no graphs. Routines reach Python state through `owner`."""
         self.model, self._roots, self._refused = model, (owner, *model.networks), refused
         self.refusals: dict[Hashable, Refusal] = {}
         self._graphs = defaultdict[Hashable, dict[Hashable, Graphed]](dict)
@@ -102,7 +102,7 @@ class Graphs:
             return self._captured(routine, function, leaves)
 
     def _drop(self, owner: Hashable, graph: Graphed) -> None:
-        """The numbers that have changed are inputs from now on."""
+        """Drops an outdated graph, and makes the numbers that have changed inputs from now on."""
         if graph.guard:
             self._varying |= {x.address: x for x in graph.guard.baseline.changed_numbers()}
         wasted = self._calls.pop(graph, 0) < _WORTH_CAPTURING

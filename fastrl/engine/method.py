@@ -25,19 +25,22 @@ _LEAST_PRIORITY = 1e-6  # so that every row can still be drawn
 
 
 class Minibatch(NamedTuple):
-    """B transitions from a replay buffer, with no gradient.
+    """The B transitions from a replay buffer that a Method's update sees, with no gradient.
 
     Attributes:
-        obs, next_obs: normalised and flat, ready for the networks.
-        action: [B, size] within ±1 for a Box, or a [B, 1] choice that counts from 0. Any other
-            space has a float for each of the builder's `choices`, in one of those two forms.
-        reward: [B], as the environment gave it; with `n_step`, the discounted sum.
-        discount: [B], what multiplies the next value. It is 0 where the episode terminated.
-        weight: [B] importance weights, which are 1 without priorities.
-        action_mask, next_action_mask: [B, choices] flags of what is allowed; None without masks.
-        next_action, has_next_action: what was done at `next_obs`, for a Method that
-            `reads_next_action`. The [B] flags are false where an episode ends, or nothing has
-            followed yet, and `next_action` then repeats `action`.
+        obs: The [B, features] normalised observations, ready for the networks.
+        action: The actions: [B, size] within ±1 for a Box, or a [B, 1] choice that counts from 0.
+            Any other space has a float for each of the builder's `choices`, in one of those two
+            forms.
+        reward: The [B] rewards as the environment gave them; with `n_step`, their discounted sums.
+        next_obs: The observations that followed, in the form of `obs`.
+        discount: The [B] factors on the next value, which are 0 where the episode terminated.
+        weight: The [B] importance weights, which are 1 without priorities.
+        action_mask: The [B, choices] flags of what is allowed at `obs`; None without masks.
+        next_action_mask: The [B, choices] flags of what is allowed at `next_obs`, or None.
+        next_action: The actions taken at `next_obs`, for a Method that `reads_next_action`.
+        has_next_action: The [B] flags that are false where an episode ends, or nothing has followed
+            yet. There, `next_action` repeats `action`.
     """
 
     obs: Tensor
@@ -92,19 +95,21 @@ def _require_rows(what: str, x: Any, or_mean: bool) -> None:
 
 
 class Method(nn.Module):
-    """An off-policy or offline algorithm: its networks, with `act` and `update` in ordinary torch.
+    """An off-policy or offline algorithm: its networks, with `act` and `update` in plain torch.
 
     Attributes:
-        config: the agent's options, with their scheduled values.
-        networks: by name. Each has an optimizer, at the rate of the option `<name>_lr` if there is
-            one. Digits at the end of a name don't count there, and "value" follows `critic_lr`.
-        targets: slow copies of the `followed` networks.
-        extras: the agent's `modules`, which the first network's optimizer steps.
-        acts_by_critic: true if `act` asks a critic, so that acting needs `critic_obs`.
-        action_spaces: the classes of space that it takes. Only offline can those be others.
-        candidates: how many rows `act` passes through a network for each observation.
-        reads_next_action: true if `update` needs a Minibatch's `next_action`.
-        deciding_network: the name of the network whose first outputs alone give the deterministic
+        config: The agent's options, with their scheduled values.
+        networks: The networks by name. Each has an optimizer, at the rate of the option `<name>_lr`
+            if there is one. Digits at the end of a name don't count there, and "value" follows
+            `critic_lr`.
+        targets: The slowly updated copies of the `followed` networks, by name.
+        extras: The agent's `modules`, which the first network's optimizer steps.
+        acts_by_critic: Whether `act` asks a critic, so that acting needs `critic_obs`.
+        action_spaces: The classes of action space that the algorithm takes. Only an offline one can
+            take others than Box and Discrete.
+        candidates: The number of rows that `act` passes through a network for each observation.
+        reads_next_action: Whether `update` needs a Minibatch's `next_action`.
+        deciding_network: The name of the network whose first outputs alone give the deterministic
             action, through `bounded` or as their argmax. `init_from` carries it across algorithms.
     """
 
@@ -124,7 +129,9 @@ class Method(nn.Module):
         self.extras: Any = nn.ModuleDict()
 
     def act(self, obs: Tensor, explore: bool = False, allowed: Tensor | None = None) -> Tensor:
-        """Returns actions as a Minibatch holds them, drawn if it is to `explore`.
+        """Returns actions for normalised observations, in the form that a Minibatch holds.
+
+        They are drawn at random if `explore` is true, and are otherwise the best ones.
 
         `allowed` is a [B, choices] mask for discrete actions, or None.
         """
@@ -135,7 +142,10 @@ class Method(nn.Module):
         raise NotImplementedError(f"{type(self).__name__} must define update")
 
     def q(self, obs: Tensor, action: Tensor) -> Tensor:
-        """Returns [B] values, in the units of the scaled reward. `agent.value` needs it."""
+        """Returns the [B] Q values of these actions, in the units of the scaled reward.
+
+        `agent.value` needs it.
+        """
         raise NotImplementedError(f"{type(self).__name__} has no critic")
 
     def td_target(self, batch: Minibatch) -> Tensor:
@@ -157,7 +167,10 @@ class Method(nn.Module):
         _step().descend(loss, *networks)
 
     def follow(self, tau: float) -> None:
-        """Moves each target's weights that share of the way to its network's. It copies buffers."""
+        """Moves each target network's weights the share `tau` of the way to its network's.
+
+        Buffers, such as a batch norm's statistics, are copied whole.
+        """
         _step().follow(tau)
 
     def report(self, **values: Tensor | float) -> None:
@@ -171,7 +184,7 @@ class Method(nn.Module):
         _step().prioritize(error.abs() + _LEAST_PRIORITY)
 
     def every(self, updates: int) -> bool:
-        """Returns true in one of so many updates.
+        """Returns true once in so many updates, as for a delayed step of the policy.
 
         To be native, `update` must do nothing more where it is false.
         """
@@ -246,16 +259,16 @@ class Updates(Protocol):
     """A block of updates, under the normaliser as it was at the start."""
 
     def run(self, first: int, count: int, schedule: Callable[[int], object] | None) -> None:
-        """`schedule` sets the optimizers' rates for an update's number."""
+        """Runs `count` updates from number `first`. `schedule` sets the rates for each."""
 
     def exploring(self, plan: Exploration, buffer: RolloutBuffer, limits: list[float]) -> Acting:
-        """Before each action, it stores the last step, and runs the updates that are due.
+        """Returns a policy that stores the last step and runs due updates before each action.
 
         It refuses a step with a value beyond `limits`: one for each leaf, and then the reward's.
         """
 
     def finish_exploring(self) -> None:
-        """The same for the rollout's last step."""
+        """Stores the rollout's last step, and runs the updates that are due after it."""
 
     def means(self) -> dict[str, Any]:
         """The mean of each reported value over the block, for the engine's `read`."""

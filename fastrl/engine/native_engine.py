@@ -27,7 +27,10 @@ _USUAL_BLOCK = 100  # updates from a replay buffer
 
 
 class NativeEngine(Engine):
-    """Its tables are NumPy arrays. It lasts only as long as the model keeps its structure."""
+    """The engine that runs compiled programs, on tables that are NumPy arrays.
+
+    It lasts only as long as the model keeps its structure.
+    """
 
     name = "native"
 
@@ -155,7 +158,7 @@ class NativeEngine(Engine):
 def _read(
     program: Program, tables: tuple[Table, ...], other: Program | None = None
 ) -> tuple[Table, ...]:
-    """The tables, with those deferred ones made that the program reads. They stand last."""
+    """Returns the tables, with any deferred ones that the program reads made. Those are last."""
     reads = (
         program.reads
         if other is None or other is program

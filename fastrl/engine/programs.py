@@ -55,7 +55,10 @@ class Programs:
     def __init__(
         self, model: Model, owner: object, refused: Callable[[Routine, Refusal], None]
     ) -> None:
-        """Routines reach Python state through `owner`. `refused` hears of `find`'s refusals."""
+        """Starts with no programs.
+
+        Routines reach Python state through `owner`. `refused` hears of `find`'s refusals.
+        """
         self.model, self._roots, self._refused = model, (owner, *model.networks), refused
         self.refusals: dict[Routine, Refusal] = {}
         self._compiled: dict[_Variant, Compiled] = {}
@@ -178,7 +181,7 @@ class Programs:
             )
 
     def _require_nothing_otherwise(self, routine: Routine, compiled: Compiled, rows: int) -> None:
-        """A program ends at the first `every` that is false, and so must the update itself."""
+        """Raises unless the update ends at the first `every` that is false, as a program does."""
 
         def denying(number: int, recording: Recording, *inputs: Tensor) -> None:
             steps.append(RecordedStep(self.model, recording, number))  # type: ignore[arg-type]

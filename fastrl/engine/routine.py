@@ -117,7 +117,7 @@ class AdaptiveRate(NamedTuple):
 
 
 class Steering(NamedTuple):
-    """What a descent does with each minibatch's result "kl", before it steps on that minibatch."""
+    """The rules by which a descent stops or adapts its rates, given each minibatch's "kl"."""
 
     stop: float | None = None  # no step is taken once it is past this
     rate: AdaptiveRate | None = None

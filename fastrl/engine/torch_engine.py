@@ -48,7 +48,7 @@ class Engine:
         return torch.zeros(shape, dtype=torch.float32, device=self.model.device)
 
     def number(self, value: Any) -> Tensor:
-        """A number as a tensor on the device, which unlike a copy needs no wait."""
+        """Returns a number as a tensor on the device, which unlike a copy needs no wait."""
         if isinstance(value, Tensor):
             return value.double()
         return torch.full((), value, dtype=torch.float64, device=self.model.device)
@@ -59,7 +59,7 @@ class Engine:
             otherwise()
 
     def require(self, holds: Any, message: str, kind: type[Exception] = FloatingPointError) -> None:
-        """A `check` that raises."""
+        """Raises unless a flag is true: at once, or at the next `read` if the engine `defers`."""
         if holds is not True:
             self.check(holds, partial(_raise, kind, message))
 
@@ -95,7 +95,7 @@ class Engine:
         return leaves
 
     def snapshot(self) -> Snapshot:
-        """Call before an update."""
+        """Saves the weights and the optimizers' state, so that an update can be undone."""
         return TorchSnapshot(self.model)
 
     def rows(self, routine: Routine, rows: Rows, outputs: tuple[Table, ...]) -> None:
@@ -192,7 +192,10 @@ class Engine:
         return self.measured_gradient(routine, rows).vector
 
     def measured_gradient(self, routine: Routine, rows: Rows, begun: Any = None) -> Gradient:
-        """That gradient and more. `begun` is from `begin_descent`, if it belongs to one."""
+        """Returns the mean loss's gradient, with the mean of each result.
+
+        `begun` is from `begin_descent`, if it belongs to one.
+        """
         means, found = defaultdict[str, float](float), dict[Tensor, Tensor]()
         weights = routine.parameters()
         for loss, results, share in self._losses(routine, rows):
@@ -201,7 +204,10 @@ class Engine:
         return Gradient(flattened(found, weights), tuple(x in found for x in weights), dict(means))
 
     def curvature(self, routine: Routine, rows: Rows) -> Callable[[Tensor], Tensor]:
-        """Products with the Hessian of the mean loss, which must be at its minimum in every row."""
+        """Returns a function that multiplies a vector by the Hessian of the mean loss.
+
+        The loss must be at its minimum in every row.
+        """
         parameters = routine.parameters()
 
         def gradients() -> Iterator[Tensor]:

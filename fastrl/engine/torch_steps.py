@@ -18,7 +18,10 @@ from fastrl.nets.seeding import seeded_torch
 
 @contextmanager
 def drawing(key: int, device: torch.device) -> Iterator[None]:
-    """Within the block, all that torch draws follows from the key. Its generators are spared."""
+    """Makes all that torch draws within the block follow from the key.
+
+    Its generators are spared.
+    """
     with seeded_torch(key, device), Draws(key, key) if device.type == "cpu" else nullcontext():
         yield
 
@@ -27,7 +30,7 @@ class Snapshot(Protocol):
     """The weights and the optimizers as they were before an update."""
 
     def restore(self) -> None:
-        """Puts them back, bit for bit."""
+        """Puts the weights and the optimizers back, bit for bit."""
 
     def finite(self) -> bool:
         """Whether all weights are finite now."""
@@ -55,7 +58,7 @@ class TorchSnapshot:
 
     @torch.no_grad()
     def flag(self) -> Tensor:
-        """Returns what `finite` does, as a tensor."""
+        """Returns whether all weights are finite, as a tensor."""
         return torch.cat([x.reshape(-1) for x in self._weights]).isfinite().all()
 
 

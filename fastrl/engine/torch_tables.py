@@ -27,7 +27,7 @@ class RawImages:
 
     @cached_property
     def parts(self) -> tuple[tuple[Tensor, float], ...]:
-        """For the core: each leaf's bytes with their divisor, or else its features with 0."""
+        """Each leaf's bytes with their divisor, or else its features with 0, for the core."""
         normalizer = self.normalizer
         return tuple(
             ((leaf if divisor else normalizer._encode_leaf(k, leaf)).contiguous(), divisor)

@@ -31,7 +31,7 @@ _COMPILED_VERSIONS = {
 
 
 def get_include() -> str:
-    """The folder that holds fastrl_env.h."""
+    """Returns the folder that holds fastrl_env.h, for compiling an environment of your own."""
     return str(Path(__file__).resolve().parent.parent / "include")
 
 
@@ -61,9 +61,10 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
     """A compiled environment as a gymnasium VectorEnv, in same-step autoreset mode.
 
     Args:
-        source: a gymnasium id that has a compiled version, or the path of a shared library.
-        max_episode_steps: replaces the environment's own time limit; -1 removes it.
-        settings: numbers for the library's `configure` function.
+        source: A gymnasium id that has a compiled version, or the path of a shared library.
+        num_envs: The number of environments that are stepped side by side.
+        max_episode_steps: A time limit that replaces the environment's own; -1 removes it.
+        **settings: Numbers for the library's `configure` function.
     """
 
     def __init__(
@@ -115,6 +116,7 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[NDArray[np.float32], dict[str, Any]]:
+        """Begins new episodes, and returns their [num_envs, size] observations and no info."""
         if options:
             raise ValueError(f"a compiled environment takes no reset options, got {list(options)}")
         if seed is None and not self._begun:
@@ -125,6 +127,10 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
         return obs, {}
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        """Steps every environment, and returns (obs, reward, terminated, truncated, info).
+
+        Where an episode ends, `obs` begins the next, and `info["final_obs"]` has the final one.
+        """
         count = self.num_envs
         table = np.require(self._actions.conform("actions", actions, (count,)), None, ["C", "A"])
         if fault := self._actions.fault(table):
@@ -152,12 +158,13 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
         return obs[1], reward, terminated, truncated, info
 
     def state_dict(self) -> dict[str, NDArray[np.uint8]]:
-        """Everything, the generators and the episodes' ages included."""
+        """Returns a copy of all the state, with the generators and the episodes' ages."""
         state = np.zeros(self._core.state_bytes(), np.uint8)
         self._core.get_state(state)
         return {"bytes": state}
 
     def load_state_dict(self, state: dict[str, NDArray[np.uint8]]) -> None:
+        """Puts the environments back where `state_dict` found them."""
         self._core.set_state(np.array(state["bytes"]))
         self._begun = True
 

@@ -36,7 +36,7 @@ class Trial(NamedTuple):
 
 
 def trial(env: Any, steps: int, seed: int) -> Trial:
-    """Of a VectorEnv, only the first environment is watched."""
+    """Steps an environment with random actions. Of a VectorEnv, it watches only the first."""
     single = isinstance(env, Env) and not hasattr(env, "num_envs")
     vector = None if single else VectorSteps(env, (), "all")
     source = vector.masks if vector else Masks([env], "all")
@@ -117,7 +117,10 @@ class _WithinMasks(Wrapper[Any, Any, Any, Any]):
 
 
 def gymnasium_findings(make: Callable[[], Any]) -> list[str]:
-    """Its advice on bounds and wrappers is left out: fastrl scales actions and observations."""
+    """Returns what gymnasium's checker finds wrong with an environment.
+
+    Its advice on bounds and wrappers is left out: fastrl scales actions and observations.
+    """
     env = make()
     if hasattr(env, "num_envs"):
         return []

@@ -1,5 +1,7 @@
-"""The state of an environment that can be saved: its generators, gymnasium's wrappers, and the
-layers that have a `state_dict`."""
+"""The state of an environment that can be saved.
+
+That is its generators, gymnasium's wrappers, and the layers that have a `state_dict`.
+"""
 
 from collections.abc import Mapping
 from copy import deepcopy
@@ -73,7 +75,10 @@ class EnvState:
         self._owners = [x for x in layers(env) if has_state_dict(x)]
 
     def take(self, own: bool = True) -> dict[str, Any]:
-        """A copy of it. `own` includes each `state_dict`, which may need a reset first."""
+        """Returns a copy of the state.
+
+        `own` includes each `state_dict`, which may need a reset first.
+        """
         state = {
             "generators": [generator_state(getattr(x, "np_random", None)) for x in self._bases],
             "wrappers": [[type(x).__name__, deepcopy(wrapper_state(x))] for x in self._wrappers],
@@ -97,7 +102,7 @@ class EnvState:
             layer.load_state_dict(saved)
 
     def from_first_release(self, state: Mapping[str, Any]) -> dict[str, Any]:
-        """A state as the first release saved it, when of the wrappers only time limits were."""
+        """Converts a state of the first release, which saved no wrapper but the time limit."""
         elapsed, wrappers = list(state["elapsed"]), []
         for layer in self._wrappers:
             is_saved = elapsed and "_elapsed_steps" in wrapper_state(layer)

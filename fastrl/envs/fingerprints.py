@@ -32,7 +32,7 @@ _WRAPPER_SETTINGS = ("_update_running_mean", "_max_episode_steps")  # which user
 
 
 def unsaved(env: Any) -> Fingerprints:
-    """Those of the attributes that neither fastrl nor a `state_dict` saves."""
+    """Returns fingerprints of the attributes that neither fastrl nor a `state_dict` saves."""
     return _of((x, _attributes(x)) for x in layers(env) if not has_state_dict(x))
 
 
@@ -41,7 +41,7 @@ def of_layers(each: Iterable[Any]) -> Fingerprints:
 
 
 def of_all(each: Iterable[Any], only: Container[str] | None = None) -> Fingerprints:
-    """Those of all that a step may change in these layers, or `only` of attributes so named."""
+    """Returns fingerprints of all that a step may change, or `only` of attributes so named."""
 
     def state(layer: Any) -> Mapping[str, Any]:
         if isinstance(layer, CompiledEnv):  # which shows its state in no other way
@@ -56,7 +56,7 @@ def changed(before: Fingerprints, after: Fingerprints) -> set[Attribute]:
 
 
 def named(attributes: Iterable[Attribute]) -> str:
-    """A few of them for a message, such as "Wear.cycles, Battery.hour"."""
+    """Names a few attributes for a message, such as "Wear.cycles, Battery.hour"."""
     names = sorted({f"{layer}.{name}" for _, layer, name in attributes})
     return ", ".join(names[:4]) + f" and {len(names) - 4} more" * (len(names) > 4)
 

@@ -56,7 +56,7 @@ def record_key(env: Any) -> str:
 
 
 def has_recorder(env: Any) -> bool:
-    """Whether one is known before its first record: gymnasium's, or Stable-Baselines3's."""
+    """Whether it has a recorder of episodes that is known: gymnasium's, or Stable-Baselines3's."""
     monitors = (x for x in layers(env) if type(x).__module__ == "stable_baselines3.common.monitor")
     return any(monitors) or recorders_within(env) or recorder_of(env) is not None
 
@@ -75,7 +75,7 @@ def so_far(recorder: Any) -> Score:
 def reset_after(
     env: Env[Any, Any], recorder: Any, end: End, options: Any = None
 ) -> tuple[End, Any, Any]:
-    """Resets it after an end. Whether that reaches the recorder tells if the game was over."""
+    """Resets an environment after an end, and finds out from the recorder if its game was over."""
     before = None if recorder is None or end.record else so_far(recorder)
     obs, info = env.reset() if options is None else env.reset(options=options)
     if before is not None:

@@ -13,7 +13,7 @@ _WRAPPERS = (Wrapper, VectorWrapper, SyncVectorEnv)
 
 
 def chain(env: Any) -> list[Any]:
-    """The wrappers around one Env or VectorEnv, and then that."""
+    """Returns the wrappers around one Env or VectorEnv, and then that environment itself."""
     wraps = env is not env.unwrapped and hasattr(getattr(env, "env", None), "unwrapped")
     return [env, *chain(env.env)] if wraps else [env]
 
@@ -27,7 +27,7 @@ def chains(env: Any) -> list[list[Any]]:
 
 
 def layers(env: Any) -> Iterator[Any]:
-    """Every layer in this process, once."""
+    """Yields every layer of the environment that is in this process, once."""
     return iter({id(layer): layer for each in chains(env) for layer in each}.values())
 
 

@@ -18,7 +18,7 @@ _OF_OTHER_THINGS = re.compile(r"(?i)rew|ret|score|act")
 
 
 class EvaluationWatch:
-    """Make it before the first episode, and ask it after the last."""
+    """Watches one evaluation: make it before the first episode, and ask it after the last."""
 
     def __init__(self, env: Any) -> None:
         self._base = bases(env)[0]

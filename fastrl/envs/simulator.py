@@ -124,7 +124,7 @@ class Simulator(VectorEnv[Any, Any, Any]):
         getattr(self._simulator, "close", lambda: None)()
 
     def __del__(self) -> None:
-        """Unlike an older gymnasium's VectorEnv, it leaves the user's simulator open."""
+        """Leaves the user's simulator open, unlike an older gymnasium's VectorEnv."""
 
 
 class _SimulatorWithState(Simulator):

@@ -54,7 +54,7 @@ class Environments:
 
     @property
     def spaces(self) -> Spaces:
-        """Of one environment."""
+        """The observation space and the action space of one environment."""
         if isinstance(self.live, list):
             return self.live[0].observation_space, self.live[0].action_space
         return self.live.single_observation_space, self.live.single_action_space
@@ -89,7 +89,9 @@ class Environments:
 
 
 def require_spaces(found: Spaces, wanted: Spaces, inferred_actions: bool = False) -> None:
-    """An observation's bounds may differ, since nothing is computed from them.
+    """Raises unless an environment's spaces are those wanted.
+
+    An observation's bounds may differ, since nothing is computed from them.
 
     An action space that was inferred from data need only lie within the environment's.
     """
@@ -103,7 +105,7 @@ def require_spaces(found: Spaces, wanted: Spaces, inferred_actions: bool = False
 
 
 def runs_code(name: str) -> bool:
-    """Whether opening it imports or loads something, which no file's word is enough for."""
+    """Whether opening a source imports or loads code, which no file's word is enough for."""
     return ":" in name or is_library(name)
 
 
@@ -114,7 +116,7 @@ def open_environments(
     backend: str = "gymnasium",
     preprocessing: str | None = None,
 ) -> Environments:
-    """`count` environments from an id or a factory; an Env or a VectorEnv brings its own number.
+    """Makes `count` environments from an id or a factory, or takes a finished one as it is.
 
     Only an id gets the `preprocessing`.
     """

@@ -83,7 +83,10 @@ def _moments_of(wrapper: Any, attribute: str = "obs_rms") -> list[Any]:
 
 
 def statistics_of(envs: Sequence[Any]) -> Statistics:
-    """A copy of them. Moments are pooled over the environments, and a state is the first one's."""
+    """Returns a copy of the wrappers' statistics.
+
+    Moments are pooled over the environments, and a state is the first one's.
+    """
     return [pooled(list(_entries(copies))) for copies in _observers(envs)]
 
 
@@ -132,7 +135,7 @@ def _matched(envs: Sequence[Any], statistics: Statistics) -> list[tuple[Any, Map
 
 
 def _moves(wrapper: Any) -> bool:
-    """False for one that the user has frozen, with statistics in it."""
+    """Whether a wrapper still gathers: not if the user has frozen it with statistics in it."""
     frozen = not np.all(getattr(wrapper, "update_running_mean", True))
     return not (frozen and all(x.mean.any() or (x.var != 1).any() for x in _moments_of(wrapper)))
 
@@ -152,7 +155,7 @@ def _stay(*_: Any, **__: Any) -> None:
 
 
 def give(envs: Sequence[Any], statistics: Statistics) -> None:
-    """Lets the environments' wrappers go on from these."""
+    """Lets the environments' wrappers go on from these statistics."""
     for wrapper, entry in _matched(envs, statistics) if statistics else ():
         if "state" in entry:
             wrapper.load_state_dict(copy.deepcopy(entry["state"]))
@@ -201,6 +204,6 @@ class Loan:
 
 @contextmanager
 def lent(envs: Sequence[Any], statistics: Statistics | None) -> Iterator[Loan]:
-    """None stands for an actor that brings none, such as a function."""
+    """Lends an actor's statistics to some environments. A function has none, and gives None."""
     with ExitStack() as stack:
         yield Loan(envs, statistics, stack)

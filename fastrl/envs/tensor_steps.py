@@ -94,7 +94,7 @@ class TensorSteps:
         return [where_rows(ended, x, y) for x, y in zip(finals, obs, strict=True)]
 
     def entry(self, step: TensorStep, key: str, every_step: bool) -> Tensor:
-        """Returns that of the step's info, which at an episode's end is from before the reset."""
+        """Returns an entry of a step's info, which at an episode's end is from before the reset."""
         final = step.info.get("final_info")
         found = [x[key] for x in (final, step.info) if isinstance(x, Mapping) and key in x]
         if every_step and key not in step.info:

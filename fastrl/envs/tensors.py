@@ -22,7 +22,7 @@ def device_of(obs: Any) -> torch.device | None:
 
 
 def as_arrays(tree: Any) -> Any:
-    """Returns it with an array for each tensor. On the CPU, the two share their memory."""
+    """Returns a tree with an array for each tensor. On the CPU, the two share their memory."""
     if isinstance(tree, Tensor):
         return (tree.float() if tree.dtype == torch.bfloat16 else tree).numpy(force=True)
     if type(tree) in (tuple, list):

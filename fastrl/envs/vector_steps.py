@@ -97,7 +97,10 @@ class VectorSteps:
         return masks
 
     def _step_tensors(self, actions: Any, device: torch.device) -> Any:
-        """Some environments give tensors and take arrays, which the first step finds out."""
+        """Steps an environment that gives tensors, and returns arrays.
+
+        Some environments give tensors and take arrays, which the first step finds out.
+        """
         try:
             given = actions if self._takes_tensors is False else as_tensors(actions, device)
             result = self.env.step(given)
@@ -212,7 +215,7 @@ def _of_the_step(info: Any, was_reset: NDArray[np.bool_], i: int) -> Any:
 
 
 def _own_info(info: Any, i: int) -> Any:
-    """From a dict of batches, or a list of dicts."""
+    """Returns one environment's info, from a dict of batches or a list of dicts."""
     if isinstance(info, list | tuple):
         return info[i]
     return {
@@ -224,7 +227,7 @@ def _own_info(info: Any, i: int) -> Any:
 
 
 def _entries(info: Any, key: str, wanted: NDArray[np.bool_]) -> Iterator[tuple[int, Any]]:
-    """For the wanted environments that have `key`."""
+    """Yields the number and the entry of each wanted environment whose info has `key`."""
     if isinstance(info, list | tuple):
         yield from ((i, own[key]) for i, own in enumerate(info) if wanted[i] and key in own)
     elif key in info:

@@ -48,7 +48,7 @@ def _sync(path: Path) -> None:
 
 
 def remove_drafts(folder: Path) -> None:
-    """Those that a killed process left behind. No other process may be writing there."""
+    """Removes the drafts that a killed process left. No other process may be writing there."""
     for path in folder.iterdir():
         if re.fullmatch(
             r"\..+\.[0-9a-f]{8}\.tmp|\.tmp[0-9A-Za-z]{6}", path.name

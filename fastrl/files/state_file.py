@@ -49,7 +49,10 @@ def write_state(path: PathLike, kind: str, state: Mapping[str, Any]) -> None:
 
 
 def read_state(path: PathLike, kind: str, *, mapped: bool = False) -> dict[str, Any]:
-    """`mapped` tensors take no memory, but change or vanish with the file: copy and drop them."""
+    """Reads a state file of this kind.
+
+    `mapped` tensors take no memory, but change or vanish with the file: copy and drop them.
+    """
     if not Path(path).is_file():
         raise FileNotFoundError(f"there is no file {path}")
     try:
@@ -78,7 +81,7 @@ def read_state(path: PathLike, kind: str, *, mapped: bool = False) -> dict[str, 
 
 
 def to_bytes(state: Any) -> bytes:
-    """The same trees, for a message between processes."""
+    """Returns a tree of tensors and plain values as bytes, for a message between processes."""
     tensors: dict[str, Tensor] = {}
     text = json.dumps(_pack(state, "state", tensors, set()))
     return text.encode() + b"\0" + safetensors.torch.save(tensors)
@@ -118,7 +121,10 @@ def _checksum(text: str, tensors: Mapping[str, Tensor]) -> str:
 def _pack(
     value: Any, name: str, tensors: dict[str, Tensor], storages: set[int], depth: int = 0
 ) -> Any:
-    """`depth` counts the levels of the JSON, which its parser has to descend too."""
+    """Returns a value as JSON can hold it, and puts its tensors into `tensors`.
+
+    `depth` counts the levels of the JSON, which its parser has to descend too.
+    """
     if depth > STATE_NESTING:
         raise TypeError(
             f"can't save {name:.60}...: it is nested too deeply or holds itself, and fastrl's "

@@ -15,7 +15,7 @@ from fastrl.spaces.nesting import join
 
 
 class ActionScale(nn.Module):
-    """Actions become [B, size]: continuous components within ±1, and choices that count from 0.
+    """Scales actions to [B, size]: continuous components within ±1, and choices from 0.
 
     Attributes:
         discrete: whether the space is a Discrete, whose choices are int64. Any other's are floats.
@@ -48,13 +48,13 @@ class ActionScale(nn.Module):
         return torch.where(self.half_range > 0, self.half_range, 1)
 
     def inward(self, action: Any) -> Tensor:
-        """From a batch of actions, in the space's structure or with the parts side by side."""
+        """Scales a batch of actions, given in the space's structure or with parts side by side."""
         flat = torch.cat([x.reshape(len(x), -1).double() for x in tree_leaves(action)], 1)
         unit = (flat - self.center) / self.divisor
         return unit.long() if self.discrete else unit.float()
 
     def forward(self, unit: Tensor) -> Any:
-        """As [B, *shape], in the space's structure and dtypes."""
+        """Returns scaled actions as [B, *shape], in the space's structure and dtypes."""
         layout = self.layout
         pairs = zip(layout.parts, layout.spans, strict=True)
         return join(layout.space, [self._outward(x, span, unit[:, span]) for x, span in pairs])

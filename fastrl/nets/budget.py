@@ -27,7 +27,7 @@ def at_most(weights: int) -> Iterator[None]:
 
 
 def spend(weights: int) -> None:
-    """Call before allocating them."""
+    """Takes weights from the budget before they are allocated, or raises OverBudgetError."""
     if weights > _left.get():
         raise OverBudgetError
     _left.set(_left.get() - weights)
@@ -36,7 +36,10 @@ def spend(weights: int) -> None:
 def spend_on_layers(
     inputs: int, hidden: Sequence[int], outputs: int | None = None, scratch_bytes: int = 0
 ) -> None:
-    """Call before making any of them. A layer's set-up takes `scratch_bytes` for each weight."""
+    """Raises unless these layers fit the budget and the limits, before any is made.
+
+    A layer's set-up takes `scratch_bytes` for each weight.
+    """
     shapes = list(pairwise([inputs, *hidden] if outputs is None else [inputs, *hidden, outputs]))
     weights = sum(map(math.prod, shapes))
     spend(weights)

@@ -15,7 +15,7 @@ FORBIDDEN = -1e30
 
 
 class Categorical(td.Categorical):
-    """torch's, in fewer operations, and with a KL that is finite where a probability underflows."""
+    """A faster Categorical than torch's, whose KL is finite where a probability underflows."""
 
     def __init__(self, logits: Tensor) -> None:
         self.logits = self._param = logits.log_softmax(-1)
@@ -71,7 +71,7 @@ class MultiBernoulli(td.Independent[td.Bernoulli]):
 
 
 class Gaussian(td.Independent[td.Normal]):
-    """Over the action as drawn. With `squashed`, `log_prob` is the density of its tanh.
+    """A Gaussian over the action as drawn. If `squashed`, `log_prob` is its tanh's density.
 
     The KL divergence is the same before and after tanh; the entropy is that before it.
     """
@@ -130,7 +130,7 @@ def _total(scores: list[Tensor]) -> Tensor:
 
 
 def tanh_log_jacobian(x: Tensor) -> Tensor:
-    """log(1 − tanh²x), in a form that survives where tanh rounds to 1."""
+    """Returns log(1 − tanh²x) for each element, in a form that survives where tanh rounds to 1."""
     return 2 * (math.log(2) - x - softplus(-2 * x))
 
 
@@ -157,7 +157,7 @@ def _mixed_kl(p: Mixed, q: Mixed) -> Tensor:
 
 
 def entropy(distribution: td.Distribution, action: Tensor, old_log_prob: Tensor) -> Tensor:
-    """Exact where the distribution has a formula; otherwise estimated from the old draws."""
+    """Returns each row's entropy: by a formula, or else as an estimate from the old draws."""
     try:
         return distribution.entropy()
     except NotImplementedError:

@@ -32,7 +32,7 @@ class Head(nn.Module):
 
     @property
     def packed_size(self) -> int:
-        """How many numbers `pack` gives for each row."""
+        """The number of values that `pack` gives for each row."""
         return self.inputs
 
     def forward(self, output: Tensor, action_mask: Tensor | None = None) -> td.Distribution:
@@ -45,11 +45,11 @@ class Head(nn.Module):
         raise NotImplementedError
 
     def draw(self, distribution: Any, noise: Tensor) -> Tensor:
-        """From [rows, components] noise: normal for a Gaussian, and otherwise uniform."""
+        """Draws actions by [rows, components] noise: normal for a Gaussian, or else uniform."""
         raise NotImplementedError
 
     def best(self, output: Tensor, action_mask: Tensor | None) -> Tensor:
-        """The mode, with no distribution made, as an export needs it."""
+        """Returns the mode, with no distribution made, as an export needs it."""
         raise NotImplementedError
 
 
@@ -102,7 +102,7 @@ class BernoulliHead(Head):
 
 
 class GaussianHead(Head):
-    """The network gives the means and then, if that depends on the state, log(σ / initial σ)."""
+    """A head whose inputs are the means and, if σ depends on the state, log(σ / initial σ)."""
 
     def __init__(self, actions: ActionLayout, initial_std: float, state_dependent: bool) -> None:
         super().__init__()

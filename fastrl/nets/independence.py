@@ -22,7 +22,7 @@ def warn_of_mixed_rows(
     normalizer: ObservationNormalizer,
     device: torch.device,
 ) -> None:
-    """Runs it on two batches with only their middle row in common."""
+    """Warns if a network's output for a row differs between two batches that share that row."""
     outputs, drawn = [], dict[int, Tensor]()
 
     def score(k: int, part: Any) -> Any:

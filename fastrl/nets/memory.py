@@ -45,7 +45,7 @@ class Recall:
 
 
 def recalling(obs: Any, recall: Recall | None) -> Any:
-    """The observations, which now bring the recall."""
+    """Attaches a recall to the observations, and returns them."""
     for leaf in tree_leaves(obs) if recall else ():
         leaf._recall = recall
     return obs
@@ -57,7 +57,7 @@ def recall_of(obs: Any) -> Recall | None:
 
 
 def copied(obs: Any) -> Any:
-    """A copy that a network may write to."""
+    """Returns a copy of the observations, with their recall, that a network may write to."""
     return recalling(tree_map(torch.clone, obs), recall_of(obs))
 
 
@@ -141,7 +141,7 @@ class Recurrent(nn.Module):
         return _filled(self._form, iter(leaves), plain)
 
     def parts(self, state: Any, rows: int) -> State:
-        """The reverse of `whole`, also from arrays. It raises for a state of another form."""
+        """Splits a module's state into [B, size] parts, or raises if it has another form."""
         leaves = [
             x if isinstance(x, Tensor) else torch.tensor(as_array("a state", x)).float()
             for x in _leaves(self._form, state)
@@ -222,7 +222,7 @@ class Memory:
         return each if len(each) > 1 else each[0]
 
     def from_user(self, state: Any, rows: int) -> Tensor:
-        """The reverse of `for_user`. Arrays and lists serve in place of tensors."""
+        """Joins the modules' states into a table. Arrays and lists serve in place of tensors."""
         each = zip(self.modules, state if len(self.modules) > 1 else [state], strict=True)
         return torch.cat([x for module, own in each for x in module.parts(own, rows)], 1)
 

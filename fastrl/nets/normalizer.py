@@ -24,8 +24,10 @@ class ObservationNormalizer(nn.Module):
     The parts of a Dict or Tuple are flattened and joined, a Dict's in the order of its sorted keys.
 
     Attributes:
-        mean, variance, count: running statistics of the Box values, in float64.
-        frozen: set it to stop the statistics from moving.
+        mean: The running mean of each Box value, in float64.
+        variance: The running variance of each Box value, in float64.
+        count: The number of observations that those statistics have seen.
+        frozen: Whether the statistics stay as they are. You may set it.
     """
 
     mean: Tensor
@@ -50,13 +52,13 @@ class ObservationNormalizer(nn.Module):
         self.register_buffer("count", torch.zeros((), dtype=torch.float64))
 
     def forward(self, obs: Any) -> Tensor:
-        """Raw observations, with any batch axes, as the input of the policy and the critic."""
+        """Returns raw observations, with any batch axes, as the networks' input."""
         tables, batch = self._layout.one_or_many(obs)
         features = self._encode([torch.from_numpy(x).to(self.mean.device) for x in tables])
         return features.reshape(*batch, *self._layout.feature_shape)
 
     def _encode(self, parts: Sequence[Tensor]) -> Tensor:
-        """From one [rows, ...] tensor a leaf."""
+        """Returns the networks' input, from one [rows, ...] tensor for each leaf."""
         columns = [self._encode_leaf(k, part) for k, part in enumerate(parts)]
         features = columns[0] if len(columns) == 1 else torch.cat(columns, 1)
         return features.reshape(-1, *self._layout.feature_shape)
@@ -122,7 +124,7 @@ class ObservationNormalizer(nn.Module):
 
     @contextmanager
     def _blind(self) -> Iterator[None]:
-        """Within the block, every Box value becomes 0, whatever its scale."""
+        """Makes every Box value 0 within the block, whatever its scale."""
         before = self.variance.clone()
         try:
             self.variance.fill_(_BLINDING_VARIANCE)

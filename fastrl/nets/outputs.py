@@ -9,7 +9,7 @@ from fastrl.nets.distributions import tanh_log_jacobian
 
 
 def bounded(x: Tensor, bound: str) -> Tensor:
-    """Returns x within ±1, by an `action_bound`.
+    """Returns x within ±1, by the `bound` "tanh" or "clip", as in the option `action_bound`.
 
     A "clip" has the gradient of tanh, so that an output beyond the bound can still come back.
     """
@@ -22,7 +22,9 @@ def bounded(x: Tensor, bound: str) -> Tensor:
 
 
 def draw_bounded(output: Tensor, bound: str) -> tuple[Tensor, Tensor]:
-    """Returns actions within ±1, and their [B] log-densities, from means and then log deviations.
+    """Draws actions within ±1 from a Gaussian, and returns them with their [B] log-densities.
+
+    `output` is [B, 2·size]: the means, and then the log standard deviations.
 
     Under "clip", the density is that of the draw before it is clipped.
     """
@@ -35,7 +37,7 @@ def draw_bounded(output: Tensor, bound: str) -> tuple[Tensor, Tensor]:
 
 
 def jittered(action: Tensor, std: float | Tensor, clip: float | None = None) -> Tensor:
-    """Returns actions within ±1 after Gaussian noise, which is itself within ±`clip`."""
+    """Adds Gaussian noise, clipped to ±`clip`, to actions, and returns them within ±1."""
     noise = std * torch.randn_like(action)
     return (action + (noise if clip is None else noise.clamp(-clip, clip))).clamp(-1, 1)
 
@@ -56,5 +58,8 @@ def choose(scores: Tensor, allowed: Tensor | None = None, *, draw: bool = False)
 
 
 def repeated(rows: Tensor, copies: int) -> Tensor:
-    """Returns the rows as [copies·B, ...], for candidates. `.view(copies, -1)` parts a result."""
+    """Returns [B, ...] rows repeated as [copies·B, ...], to score many candidates at once.
+
+    `.view(copies, -1)` turns a result for those rows into [copies, B].
+    """
     return rows.repeat(copies, *[1] * (rows.dim() - 1))

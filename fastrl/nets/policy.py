@@ -15,7 +15,10 @@ MASKABLE = Categorical, MultiCategorical, MultiBernoulli
 
 
 class Policy(nn.Module):
-    """`head` is None where `net` returns a distribution of its own, or one for each part."""
+    """A network with the head that turns its output into a distribution over actions.
+
+    `head` is None where `net` returns a distribution of its own, or one for each part.
+    """
 
     def __init__(self, net: nn.Module, head: Head | None, actions: ActionLayout) -> None:
         super().__init__()
@@ -34,7 +37,7 @@ class Policy(nn.Module):
         return Mixed(join(self._nested_space, each))
 
     def _output(self, obs: Tensor) -> Any:
-        """What `net` gives. Parts become one tensor, or else a list."""
+        """Returns the network's output, with any parts as one tensor, or else as a list."""
         output = self.net(obs)
         if self._nested_space is None or isinstance(output, Tensor):
             return output

@@ -8,7 +8,7 @@ import torch
 
 @contextmanager
 def seeded_torch(seed: int, device: torch.device) -> Iterator[None]:
-    """Within the block, torch's default generators run on this seed."""
+    """Runs torch's default generators on this seed within the block."""
     generators = [torch.default_generator]
     if device.type == "cuda":
         torch.cuda.init()

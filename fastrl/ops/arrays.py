@@ -40,7 +40,7 @@ def as_tensor(name: str, value: object) -> Tensor:
 
 
 def from_numpy(array: NDArray[Any], dtype: np.dtype[Any]) -> Tensor:
-    """It shares the memory wherever torch can."""
+    """Returns an array as a tensor of this dtype, which shares its memory wherever torch can."""
     array = np.require(array, dtype, ["C", "A", "W"])
     # An axis of one element counts as contiguous whatever its stride, but torch minds.
     odd = any(stride < 0 or stride % array.itemsize for stride in array.strides)

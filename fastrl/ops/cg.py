@@ -11,15 +11,23 @@ from fastrl.ops.scans import Array, Numbers
 
 
 class CGResult(NamedTuple, Generic[Array]):
-    """All but `x` hold one number a system."""
+    """The result of `conjugate_gradient`, for a batch of systems.
+
+    Attributes:
+        x: The [..., n] solutions.
+        residual: Each system's ‖b − (A + damping·I)x‖, as the iteration tracked it.
+        steps: The number of steps that each system took.
+        status: Each system's `CGStatus`, which says why it stopped.
+    """
 
     x: Array
-    residual: Array  # ‖b − (A + damping·I)x‖, as the iteration tracked it
+    residual: Array
     steps: Array
-    status: Array  # a CGStatus
+    status: Array
 
     @property
     def converged(self) -> Any:
+        """A flag for each system, which is true where it has reached the tolerance."""
         return self.status == int(CGStatus.CONVERGED)
 
 
@@ -33,18 +41,20 @@ def conjugate_gradient(
     x0: Numbers | None = None,
     preconditioner: Numbers | None = None,
 ) -> CGResult[Array]:
-    """Solves (A + damping·I)x = b, for symmetric positive definite systems.
+    """Solves (A + damping·I)x = b, for a batch of symmetric positive definite systems.
 
     Each system stops on its own: when ‖r‖ ≤ tolerance·‖b‖, after `steps`, or on meeting curvature
     that isn't positive or a number that isn't finite. It then keeps its last x.
 
     Args:
-        A: [..., n, n], or a function from [..., n] vectors to their products.
-        b: [..., n]. The batch axes of all arguments broadcast.
-        steps: None allows enough to converge.
-        tolerance: None is 1e-6 in float32, and 1e-12 in float64.
-        x0: where to start; None is zero.
-        preconditioner: a positive diagonal that approximates A's. Residuals are divided by it.
+        A: The [..., n, n] matrices, or a function from [..., n] vectors to their products.
+        b: The [..., n] right-hand sides. The batch axes of all arguments broadcast.
+        steps: The most steps to take. None allows enough to converge.
+        tolerance: The relative residual to reach. None is 1e-6 in float32, and 1e-12 in float64.
+        damping: A number that is added to the diagonal of A.
+        x0: The [..., n] vectors to start from. None is zero.
+        preconditioner: A positive [..., n] diagonal that approximates A's. Residuals are divided by
+            it.
     """
     solution = None
     if not traced() and not callable(A) and (shape := getattr(b, "shape", None)):

@@ -39,7 +39,10 @@ def _solve(
     damping: float,
     forward_status: Tensor | None,
 ) -> Solution:
-    """A is [n, n] or [systems, n, n]. In a backward pass, `forward_status` is the first solve's."""
+    """Solves dense systems on the best kernel that takes them.
+
+    A is [n, n] or [systems, n, n]. In a backward pass, `forward_status` is the first solve's.
+    """
     A, b = A.detach().contiguous(), b.detach().contiguous()
     x0, diagonal = (v if v is None else v.detach().contiguous() for v in (x0, preconditioner))
     settings = Settings(steps, tolerance, damping)

@@ -14,11 +14,19 @@ _RUNNING = -1
 
 
 class CGStatus(IntEnum):
-    """Why a system stopped."""
+    """The reason why conjugate gradient stopped on a system.
+
+    Attributes:
+        CONVERGED: The residual reached the tolerance.
+        OUT_OF_STEPS: The steps ran out first.
+        NOT_POSITIVE: The curvature along a direction, or an entry of the preconditioner, was not
+            positive.
+        NOT_FINITE: A number was infinite or NaN.
+    """
 
     CONVERGED = 0
     OUT_OF_STEPS = 1
-    NOT_POSITIVE = 2  # the curvature along a direction, or an entry of the preconditioner
+    NOT_POSITIVE = 2
     NOT_FINITE = 3
 
 
@@ -29,12 +37,18 @@ class Settings(NamedTuple):
 
 
 def default_steps(n: int) -> int:
-    """n would do in exact arithmetic; with rounding, ill-conditioned systems take many times n."""
+    """Returns a number of steps that lets a system of size n converge.
+
+    n would do in exact arithmetic; with rounding, ill-conditioned systems take many times n.
+    """
     return min(100 + 50 * n, MOST_STEPS)
 
 
 def effective_tolerance(tolerance: float | None, item_bytes: int) -> float:
-    """Never so small that the squared residual underflows, which would look like zero curvature."""
+    """Returns the tolerance to use for numbers of this width.
+
+    It is never so small that the squared residual underflows, which would look like zero curvature.
+    """
     default, least = (1e-12, 1e-30) if item_bytes == 8 else (1e-6, 1e-11)
     return default if tolerance is None else max(tolerance, least)
 
@@ -51,7 +65,7 @@ def solve_in_torch(
     settings: Settings,
     can_read: bool,
 ) -> Solution:
-    """Without `can_read`, no value is looked at, so all the steps run."""
+    """Runs conjugate gradient. Without `can_read`, no value is looked at, so all steps run."""
 
     def dot(u: Tensor, v: Tensor) -> Tensor:
         return (u * v).sum(-1, keepdim=True)

@@ -4,6 +4,6 @@ from torch import Tensor
 
 
 def choice(probabilities: Tensor, uniform: Tensor) -> Tensor:
-    """Along the last axis, the last possible choice whose share begins at or before `uniform`."""
+    """Returns the last possible choice, along the last axis, whose share begins by `uniform`."""
     reached = (probabilities.cumsum(-1) - probabilities <= uniform) & (probabilities > 0)
     return reached.cumsum(-1).argmax(-1)

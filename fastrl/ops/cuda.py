@@ -16,7 +16,7 @@ _verdicts: dict[tuple[str, torch.device], bool] = {}
 
 @cache
 def library() -> core.CudaLibrary | str:
-    """Or why there is none."""
+    """Returns the library of CUDA kernels, or the reason why there is none."""
     path = Path(core.__file__).with_name("_cuda_kernels.so")
     if not path.exists():
         return "fastrl was built without nvcc"
@@ -37,7 +37,7 @@ def plain(*tensors: Tensor | None) -> bool:
 
 
 def calls(device: torch.device) -> core.CudaCalls:
-    """On torch's current stream there."""
+    """Returns the kernels' launchers, on torch's current stream for this device."""
     loaded = library()
     assert not isinstance(loaded, str)
     stream = torch.cuda.current_stream(device).cuda_stream if device.type == "cuda" else 0

@@ -49,7 +49,10 @@ def solve_by_products(
     diagonal: Tensor | None,
     settings: Settings,
 ) -> Solution | None:
-    """Only a long solve reads the device, now and then, to stop once all systems have."""
+    """Solves systems that are given by their products.
+
+    Only a long solve reads the device, now and then, to stop once all systems have.
+    """
     if not cuda.plain(b, x0, diagonal) or not cuda.supports("conjugate gradient", b.device, _trial):
         return None
     solver = _Solver(b, x0, diagonal, settings)
@@ -77,5 +80,5 @@ def _trial(device: torch.device) -> bool:
 
 
 def _exact_product(A: Tensor, v: Tensor) -> Tensor:
-    """Elementwise, since a matrix product may be set to round as TF32."""
+    """Returns A·v by elementwise products, since a matrix product may round as TF32."""
     return (A * v[:, None]).sum(-1)

@@ -43,7 +43,10 @@ def scan(kind: int, x: Mapping[str, Tensor], numbers: tuple[Any, ...], n: int, a
 
 
 def _trial(device: torch.device) -> bool:
-    """Against the definitions on the CPU: over several tiles, in both layouts and precisions."""
+    """Returns whether the kernels agree with the definitions on the CPU.
+
+    The trial spans several tiles, in both layouts and both precisions.
+    """
     random = torch.Generator().manual_seed(0)
     for dtype, axis, shape in ((torch.float32, 0, (300, 19)), (torch.float64, 1, (2, 2100))):
         floats = torch.randn(4, *shape, generator=random, dtype=dtype, device="cpu")

@@ -25,7 +25,7 @@ _FLAGS = ("terminated", "truncated")
 
 
 def general_scan(kind: int, *arguments: Any) -> Any:
-    """Takes the arguments of `core.scan`."""
+    """Runs a scan on any arguments that `core.scan` names, after checking and converting them."""
     *arrays, gamma, gae_lambda, rho_max, c_max, n, time_axis, out = arguments
     name = _NAMES[kind]
     given = dict(zip(_FLOATS + _FLAGS, arrays, strict=True))

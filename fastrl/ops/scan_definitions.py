@@ -113,7 +113,10 @@ def vtrace(
 
 
 def n_step_returns(s: Steps, n: int) -> Tensor:
-    """With time in blocks of n, a window is the tail of one block and the head of the next."""
+    """Returns the n-step returns, at a cost that doesn't depend on n.
+
+    With time in blocks of n, a window is the tail of one block and the head of the next.
+    """
     length, batch = len(s.offset), s.offset.shape[1:]
     count = (length + n - 1) // n + 1
 
@@ -132,7 +135,10 @@ def n_step_returns(s: Steps, n: int) -> Tensor:
 
 
 def scan(kind: int, x: Mapping[str, Tensor], numbers: tuple[Any, ...], n: int, axis: int) -> Any:
-    """Any of them, on checked arrays. `numbers` are gamma, gae_lambda, rho_max and c_max."""
+    """Computes any of the scans, on checked arrays.
+
+    `numbers` are gamma, gae_lambda, rho_max and c_max.
+    """
     gamma, gae_lambda, rho_max, c_max = numbers
     full = x["reward"].dim()
     x = {name: t.movedim(axis, 0) if t.dim() == full else t for name, t in x.items()}

@@ -41,10 +41,20 @@ def discounted_returns(
     time_axis: int = 0,
     out: Array | None = None,
 ) -> Array:
-    """G[t] = reward[t] + γ·G[t + 1].
+    """Returns the discounted return of each step: G[t] = reward[t] + γ·G[t + 1].
 
-    G[t + 1] is 0 after a termination, and next_value[t] after a truncation or the last step
-    (0 without `next_value`).
+    G[t + 1] is 0 after a termination, and next_value[t] after a truncation or the last step (0
+    without `next_value`).
+
+    Args:
+        reward: The [T, ...] rewards.
+        terminated: The [T, ...] flags of the steps that ended their episode for good.
+        truncated: The [T, ...] flags of the steps after which the episode was cut off.
+        gamma: The discount γ, as a number or one for each step.
+        next_value: The [T, ...] values of the observations that the steps led to. Without
+            `truncated`, one step's shape will do, for the last step.
+        time_axis: The axis of time. Any others are batch axes.
+        out: An array to write the result into.
     """
     result: Array = _scan(
         RETURNS, reward, None, next_value, None, terminated, truncated,
@@ -65,11 +75,25 @@ def gae(
     time_axis: int = 0,
     out: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
-    """Generalised advantage estimation (arXiv:1506.02438): the advantage and the value target.
+    """Returns the advantage and the value target, by generalised advantage estimation.
 
-    δ[t] = reward[t] + γ·next_value[t] − value[t]
-    advantage[t] = δ[t] + γλ·advantage[t + 1]
-    value_target = advantage + value
+    As in arXiv:1506.02438, with both results in the shape of `reward`:
+
+        δ[t] = reward[t] + γ·next_value[t] − value[t]
+        advantage[t] = δ[t] + γλ·advantage[t + 1]
+        value_target = advantage + value
+
+    Args:
+        reward: The [T, ...] rewards.
+        value: The [T, ...] values of the observations that the steps began at.
+        next_value: The [T, ...] values of the observations that they led to: the final one, where
+            an episode ends. Without `truncated`, one step's shape will do, for the last step.
+        terminated: The [T, ...] flags that zero the bootstrap and cut the trace.
+        truncated: The [T, ...] flags that only cut the trace.
+        gamma: The discount γ, as a number or one for each step.
+        gae_lambda: The decay λ of the trace, from 0 to 1.
+        time_axis: The axis of time. Any others are batch axes.
+        out: A pair of arrays to write the results into.
     """
     result: tuple[Array, Array] = _scan(
         GAE, reward, value, next_value, None, terminated, truncated,
@@ -89,9 +113,21 @@ def n_step_returns(
     time_axis: int = 0,
     out: Array | None = None,
 ) -> Array:
-    """G[t] = reward[t] + … + γ^(k−1)·reward[t + k − 1] + γ^k·next_value[t + k − 1].
+    """Returns each step's discounted sum of up to n rewards, plus the value that follows them.
 
-    k is `n`, or less where the episode or the input ends sooner. The cost doesn't depend on `n`.
+    With k = n, or less where the episode or the input ends sooner:
+
+        G[t] = reward[t] + … + γ^(k−1)·reward[t + k − 1] + γ^k·next_value[t + k − 1]
+
+    Args:
+        reward: The [T, ...] rewards.
+        next_value: The [T, ...] values of the observations that the steps led to.
+        terminated: The [T, ...] flags that end a window, with no value after it.
+        truncated: The [T, ...] flags that end a window, with its `next_value` after it.
+        gamma: The discount γ, as a number or one for each step.
+        n: The most steps in a window. The cost doesn't depend on it.
+        time_axis: The axis of time. Any others are batch axes.
+        out: An array to write the result into.
     """
     result: Array = _scan(
         N_STEP, reward, None, next_value, None, terminated, truncated,
@@ -115,16 +151,30 @@ def vtrace(
     time_axis: int = 0,
     out: tuple[Array, Array] | None = None,
 ) -> tuple[Array, Array]:
-    """V-trace (arXiv:1802.01561): the policy-gradient advantage and the value target.
+    """Returns the policy-gradient advantage and the value target, by V-trace (arXiv:1802.01561).
 
-    With ratio = exp(log_ratio), target over behaviour, ρ = min(ratio, rho_max),
-    c = min(ratio, c_max), and δ as in `gae`:
+    With ratio = exp(log_ratio), ρ = min(ratio, rho_max), c = min(ratio, c_max), and δ as in `gae`:
 
-    y[t] = ρ[t]·δ[t] + γλ·c[t]·y[t + 1]
-    advantage[t] = ρ[t]·(δ[t] + γλ·y[t + 1])
-    value_target = value + y
+        y[t] = ρ[t]·δ[t] + γλ·c[t]·y[t + 1]
+        advantage[t] = ρ[t]·(δ[t] + γλ·y[t + 1])
+        value_target = value + y
 
     On policy, both equal those of `gae`.
+
+    Args:
+        reward: The [T, ...] rewards.
+        value: The [T, ...] values of the observations that the steps began at.
+        next_value: The values of the observations that they led to, as for `gae`.
+        log_ratio: The [T, ...] log-probabilities of the actions under the target policy, less those
+            under the policy that acted.
+        terminated: The [T, ...] flags that zero the bootstrap and cut the trace.
+        truncated: The [T, ...] flags that only cut the trace.
+        gamma: The discount γ, as a number or one for each step.
+        gae_lambda: The decay λ of the trace, from 0 to 1.
+        rho_max: The bound on the ratio that weights each δ.
+        c_max: The bound on the ratio that carries the trace.
+        time_axis: The axis of time. Any others are batch axes.
+        out: A pair of arrays to write the results into.
     """
     result: tuple[Array, Array] = _scan(
         VTRACE, reward, value, next_value, log_ratio, terminated, truncated,

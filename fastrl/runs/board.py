@@ -23,7 +23,7 @@ def tag_of(column: str) -> str:
 
 class Board:
     def __init__(self, path: Path, first_step: int, options: Mapping[str, Any]) -> None:
-        """What an earlier run has written from `first_step` on is hidden."""
+        """Opens the log, and hides what an earlier run has written from `first_step` on."""
         needed("tensorboard", "tensorboard=True")
         torch_board = needed("torch.utils.tensorboard", "tensorboard=True")
         self._writer = torch_board.SummaryWriter(path, purge_step=first_step)

@@ -29,10 +29,15 @@ class Scores:
     """The scores of one run, or of a folder of seeds.
 
     Attributes:
-        returns: a [seeds, episodes] array.
-        mean, low, high: the mean over the seeds, and its 95% interval. With one seed, that covers
-            the luck of the episodes alone.
-        iqm, iqm_low, iqm_high: the same for the interquartile mean of the seeds' mean returns.
+        name: The run's name in the comparison.
+        returns: The [seeds, episodes] returns.
+        mean: The mean return over the seeds.
+        low: The lower end of the mean's 95% interval. With one seed, the interval covers the luck
+            of the episodes alone.
+        high: The upper end of the mean's 95% interval.
+        iqm: The interquartile mean of the seeds' mean returns.
+        iqm_low: The lower end of the 95% interval of `iqm`.
+        iqm_high: The upper end of the 95% interval of `iqm`.
     """
 
     name: str
@@ -47,13 +52,17 @@ class Scores:
 
 @dataclass(frozen=True)
 class Difference:
-    """How one run's scores differ from another's.
+    """The difference between two runs' scores, and what it says about them.
 
     Attributes:
-        mean, low, high: the first's mean less the second's, and its 95% interval.
-        probability: the chance that a seed of the first beats one of the second. A tie counts half.
-        winner: the name of the better one, or None where these seeds can't tell.
-        seeds_needed: about how many seeds of each would then tell a difference of this size, or
+        first: The name of the first run.
+        second: The name of the second run.
+        mean: The first's mean less the second's.
+        low: The lower end of that difference's 95% interval.
+        high: The upper end of that difference's 95% interval.
+        probability: The chance that a seed of the first beats one of the second. A tie counts half.
+        winner: The name of the better one, or None where these seeds can't tell.
+        seeds_needed: About how many seeds of each would then tell a difference of this size, or
             None if the seeds show none.
     """
 
@@ -72,9 +81,9 @@ class Comparison:
     """The scores of several runs on the same episodes. Printing it gives a table and a verdict.
 
     Attributes:
-        runs: the Scores of each, in the order in which they were given.
-        pairs: the Difference of each from every later one.
-        measure: "return", or "estimate" where there was no environment.
+        runs: The Scores of each run, in the order in which they were given.
+        pairs: The Difference of each run from every later one.
+        measure: What was scored: "return", or "estimate" where there was no environment.
     """
 
     runs: list[Scores]

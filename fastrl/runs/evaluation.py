@@ -27,7 +27,13 @@ _MOST_STEPS, _MOST_STEPS_WITHOUT_TIME_LIMIT = 100_000, 10_000
 
 @dataclass(frozen=True, eq=False)
 class Evaluation:
-    """For each episode: its return, its length, and the entries of its last `info`, by key."""
+    """The results of the episodes that `evaluate` played.
+
+    Attributes:
+        returns: The undiscounted return of each episode.
+        lengths: The number of steps in each episode.
+        info: Each episode's value of each of `info_keys`, from its last `info`, by key.
+    """
 
     returns: NDArray[np.float64]
     lengths: NDArray[np.int64]
@@ -35,10 +41,12 @@ class Evaluation:
 
     @property
     def mean(self) -> float:
+        """The mean of the episodes' returns."""
         return float(self.returns.mean())
 
     @property
     def std(self) -> float:
+        """The standard deviation of the episodes' returns."""
         return float(self.returns.std())
 
     def __repr__(self) -> str:
@@ -59,18 +67,25 @@ def evaluate(
     max_episode_steps: int = _MOST_STEPS,
     progress: bool | None = None,
 ) -> Evaluation:
-    """Runs `episodes` whole episodes. An agent acts deterministically.
+    """Plays whole episodes with an agent or a function, and returns their scores.
 
-    A function gets the observation, and `action_mask` and `info` if it has such parameters.
-
-    Each episode is reset with a seed of its own, so one `seed` gives every actor the same
-    episodes, and short ones aren't favoured in a VectorEnv. An id means gymnasium's environment.
-    Where a wrapper records whole games in `info["episode"]`, those are the episodes. The statistics
-    of wrappers such as NormalizeObservation are the agent's from training, frozen.
+    Each episode is reset with a seed of its own, so one `seed` gives every actor the same episodes,
+    and short ones aren't favoured in a VectorEnv. Where a wrapper records whole games in
+    `info["episode"]`, those are the episodes. The statistics of wrappers such as
+    NormalizeObservation are the agent's from training, frozen.
 
     Args:
-        max_episode_steps: an episode that reaches it is cut there, with a warning.
-        progress: whether to show a bar; None shows one on a terminal or in a notebook.
+        actor: An agent, which acts deterministically, or a function. A function gets the
+            observation, and `action_mask` and `info` if it has such parameters.
+        source: An environment, a function that makes one, or an id, which means gymnasium's own
+            environment.
+        episodes: The number of episodes to play.
+        seed: The seed that chooses the episodes.
+        reset_options: The `options` of each call of `env.reset`.
+        info_keys: The entries of each episode's last info to keep.
+        env_kwargs: Keyword arguments for the id or the function.
+        max_episode_steps: The step at which an episode is cut, with a warning.
+        progress: Whether to show a bar. None shows one on a terminal or in a notebook.
     """
     limit = integer("max_episode_steps", max_episode_steps, 1)
     evaluator = Evaluator(episodes, seed, limit, "max_episode_steps", reset_options, info_keys)

@@ -61,7 +61,7 @@ class _Recurrent(_Exported):
 
 
 class _Flat(_Exported):
-    """ONNX has no nested inputs or outputs."""
+    """An export with flat inputs and outputs, since ONNX has no nested ones."""
 
     def __init__(self, signature: Signature, act: Callable[..., Any], states: list[Any]) -> None:
         super().__init__(signature, act)
@@ -83,7 +83,10 @@ def _example(leaf: Leaf) -> Tensor:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """Validation reads values, which can't be exported. The exporters' remarks are for torch."""
+    """Turns off the distributions' validation and the exporters' warnings within the block.
+
+    Validation reads values, which can't be exported. The exporters' remarks are for torch.
+    """
     validated, logger = Distribution._validate_args, logging.getLogger("torch.onnx")
     level = logger.level
     try:

@@ -24,7 +24,7 @@ LEAST_SUPPORT = 0.8  # of an estimate that is trusted
 
 
 def holds_a_run(path: PathLike) -> bool:
-    """Whether it has a run's files. A run that failed before its first step doesn't count."""
+    """Whether a folder has a run's files. A run that failed before its first step doesn't count."""
     metrics, checkpoint = Path(path, METRICS), Path(path, CHECKPOINT)
     if checkpoint.exists() and not (metrics.exists() and metrics.stat().st_size):
         with suppress(ValueError, KeyError):
@@ -113,7 +113,9 @@ class RunFolder:
         return [_cell(row.get(name, math.nan)) for name in self._columns]
 
     def _improves(self, row: Row) -> bool:
-        """The later of two equal scores wins: it has learned for longer.
+        """Returns whether a row holds the best score so far, and notes it if so.
+
+        The later of two equal scores wins: it has learned for longer.
 
         An estimate of a policy that leaves the data loses to any other, since it tends to be high.
         Estimates by another discount can't be compared, so a change of gamma begins anew.
@@ -131,7 +133,7 @@ class RunFolder:
         return better
 
     def log(self, stats: Mapping[str, Any]) -> bool:
-        """Returns whether the row holds the best evaluation so far."""
+        """Writes an iteration's row, and returns whether it holds the best evaluation so far."""
         row = {"steps": stats["steps"], "seconds": time.perf_counter() - self._started}
         for name, value in stats.items():
             if isinstance(value, dict):  # after the prefix, no spreadsheet sees a formula in a key
@@ -158,7 +160,7 @@ class RunFolder:
 
 
 def _cell(value: float) -> str:
-    """A whole number in full, and any other to the seven digits that float32 has."""
+    """Writes a whole number in full, and any other to the seven digits that float32 has."""
     text = f"{value:.7g}"
     if "e+" in text and abs(value) < 2**53:
         return str(int(value if value % 1 == 0 else float(text)))

@@ -13,7 +13,7 @@ _WHOLE = ("steps", "iteration", "episodes", "updates")
 
 
 class Metrics:
-    """The file's columns, and as an iterable its rows. An empty cell is NaN."""
+    """A reader of metrics.csv, with its columns, that iterates over its rows. Empty is NaN."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

@@ -31,7 +31,7 @@ class Run(NamedTuple):
 
 
 def read_runs(folders: Sequence[Path]) -> dict[str, list[Run]]:
-    """By label. Runs that differ only in their seed share one."""
+    """Reads the runs in some folders, by label. Runs that differ only in their seed share one."""
     groups: dict[str, list[Run]] = {}
     for folder in folders:
         own = (
@@ -82,7 +82,10 @@ def _smoothed(run: Run, x: str, metric: str) -> tuple[NDArray[Any], ...]:
 
 
 def draw(axes: Any, runs: Sequence[Run], x: str, metric: str, label: str, number: int) -> Any:
-    """The band is the mean's 95% bootstrap interval, or for one run the deviation along it."""
+    """Draws the mean learning curve of some runs, with a band around it.
+
+    The band is the mean's 95% bootstrap interval, or for one run the deviation along it.
+    """
     curves = [_smoothed(run, x, metric) for run in runs]
     at, middle, deviation = min(curves, key=lambda curve: curve[0][-1])
     low, high = middle - deviation, middle + deviation

@@ -100,7 +100,7 @@ class _Bar(Progress):
 
 
 class _Lines(Progress):
-    """Each pause is twice the last, up to a minute."""
+    """Progress as lines of text, after pauses that double up to a minute."""
 
     def __init__(self, title: str, first: int, last: int, wanted: bool) -> None:
         super().__init__(first, 0 if wanted else _FIRST_LINE_SECONDS)
@@ -119,7 +119,10 @@ class _Lines(Progress):
 
 @contextmanager
 def shown_progress(title: str, first: int, last: int, wanted: bool) -> Iterator[Progress]:
-    """Unless it is `wanted`, a run with no terminal shows nothing until it has lasted."""
+    """Yields the display of a run's progress.
+
+    Unless it is `wanted`, a run with no terminal shows nothing until it has lasted.
+    """
     with ExitStack() as stack:
         if interactive():
             stack.enter_context((bar := _Bar(title, first, last)).display)

@@ -72,7 +72,7 @@ def difference_interval(first: NDArray[Any], second: NDArray[Any]) -> Interval:
 
 
 def seeds_to_tell(first: NDArray[Any], second: NDArray[Any]) -> int:
-    """The seeds of each at which a difference like these scores' shows four times in five."""
+    """Returns how many seeds of each would show a difference like this four times in five."""
     variance = sum(x.var(ddof=1) for x in (first, second) if len(x) > 1)
     return int(np.ceil(min(_POWER * variance / (first.mean() - second.mean()) ** 2, 1e9))) + 1
 
@@ -91,14 +91,17 @@ def _noise(table: NDArray[Any]) -> float:
 
 
 def _reach_of_luck(by_episode: NDArray[Any], noise: float) -> float:
-    """The seeds' spread holds the noise too, which must count once."""
+    """Returns the half width of the interval that the episodes' luck accounts for.
+
+    The seeds' spread holds the noise too, which must count once.
+    """
     if len(by_episode) == 1:
         return 0.0
     return float(t_quantile(len(by_episode)) * np.sqrt(max(_variance(by_episode, mean) - noise, 0)))
 
 
 def _variance(table: NDArray[Any], statistic: Callable[..., Any]) -> Any:
-    """The statistic's, over draws of the last axis."""
+    """Returns the bootstrap variance of a statistic, over draws of the last axis."""
     from scipy import stats  # here, since it takes half a second to import
 
     if (count := table.shape[-1]) == 1:

@@ -32,16 +32,17 @@ def compare(
     """Plays saved runs on the same episodes, and tells whether one is better than another.
 
     Args:
-        runs: folders of seeds, run folders or checkpoints, one by one or in a list. A search's
+        *runs: Folders of seeds, run folders or checkpoints, one by one or in a list. A search's
             folder stands for its `best` and its `defaults`.
-        env: a gymnasium id, or a function that makes an environment. None is where the runs
-            were evaluated.
-        env_kwargs: arguments for it, on top of the runs' own.
-        seed: chooses the episodes.
-        max_episode_steps: where an episode is cut; None is as in the runs' evaluations.
-        best: takes each run's best checkpoint, not its latest.
-        algorithm: your own class, for the runs that it saved.
-        jobs: processes that play at once; None is one for each usable core.
+        env: A gymnasium id, or a function that makes an environment. None is where the runs were
+            evaluated.
+        env_kwargs: Keyword arguments for the environment, on top of the runs' own.
+        episodes: The number of episodes that each seed plays.
+        seed: The seed that chooses the episodes.
+        max_episode_steps: The step at which an episode is cut. None is as in the runs' evaluations.
+        best: Whether to take each run's best checkpoint, not its latest.
+        algorithm: Your own class, for the runs that it saved.
+        jobs: The number of processes that play at once. None is one for each usable core.
     """
     given = [x for each in runs for x in ([each] if isinstance(each, str | os.PathLike) else each)]
     given = [x for each in given for x in _within_search(each)]
@@ -75,7 +76,7 @@ def _within_search(path: Any) -> list[Any]:
 
 
 def _task(agent: Any, path: Path, env: Any, env_kwargs: Any, limit: int | None) -> dict[str, Any]:
-    """What was given, or else what the run itself was evaluated on."""
+    """Returns the environment to play a run in: the one given, or else that of its evaluations."""
     stored, advice = (
         read_toml(path / CONFIG) if (path / CONFIG).is_file() else {},
         "env=, or --env ",

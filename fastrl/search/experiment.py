@@ -22,7 +22,7 @@ PRUNED, LEAVES_DATA = "pruned", "leaves the data"
 
 
 class Probe(NamedTuple):
-    """What only a built agent knows."""
+    """The facts about an experiment that only a built agent knows."""
 
     unused_options: set[str]
     n_envs: int | None
@@ -31,7 +31,9 @@ class Probe(NamedTuple):
 
 @dataclass(frozen=True)
 class Experiment:
-    """Its methods train agents, and so belong in a worker.
+    """An algorithm, a source, a length and a way to score, for any options.
+
+    Its methods train agents, and so belong in a worker.
 
     Attributes:
         keywords: for the constructor of every agent.
@@ -52,7 +54,7 @@ class Experiment:
         return isinstance(self.source, Dataset) and self.eval_env is None
 
     def _agent(self, options: Mapping[str, Any], seed: int) -> Any:
-        """Each run gets a copy of the user's networks."""
+        """Builds an agent with these options, and with its own copy of the user's networks."""
         names = self.keywords.keys() & {*self.algorithm.network_names, "modules"}
         keywords = {**self.keywords, **copy.deepcopy({x: self.keywords[x] for x in names})}
         agent = self.algorithm(self.source, self.config, seed=seed, **keywords, **options)

@@ -21,7 +21,10 @@ _DIGITS = 12  # of a digest
 
 
 def facts_of(experiment: Experiment, **more: Any) -> dict[str, Any]:
-    """Returns them by name. The engine and the device may differ between machines."""
+    """Returns the facts that a search's scores depend on, by name.
+
+    The engine and the device may differ between machines.
+    """
     given = {k: x for k, x in vars(experiment).items() if k not in ("config", "keywords")}
     left_out = {"engine", "device", *vars(experiment.config)}
     given |= {"init_from": None} | {
@@ -36,7 +39,10 @@ def facts_of(experiment: Experiment, **more: Any) -> dict[str, Any]:
 
 
 def require_same(earlier: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
-    """A fact that the earlier search lacks is an option of a later release."""
+    """Raises if a fact differs from that of the earlier search.
+
+    A fact that the earlier search lacks is an option of a later release.
+    """
     for name in (x for x in earlier if earlier[x] != facts.get(x)):
         raise ValueError(
             f"this search began with {name} = {earlier[name]}, and now has {facts.get(name)}. "
@@ -45,7 +51,7 @@ def require_same(earlier: Mapping[str, Any], facts: Mapping[str, Any]) -> None:
 
 
 def claim_folder(folder: Path, facts: Mapping[str, Any]) -> None:
-    """Makes it this search's folder, unless it is a run's or another search's."""
+    """Claims a folder for this search, unless it is a run's or another search's."""
     if holds_a_run(folder):
         raise FileExistsError(f"{folder} holds a run: choose another folder for the search")
     if not (folder / _FACTS).exists():

@@ -22,7 +22,10 @@ _POLL_SECONDS = 1.0
 
 
 class Search:
-    """A search's workers are forked from it, so a task need only hold a trial's parameters."""
+    """Runs a search's trials, and then confirms the winner.
+
+    A search's workers are forked from it, so a task need only hold a trial's parameters.
+    """
 
     def __init__(
         self,
@@ -107,7 +110,7 @@ def _standing(trials: list[Any]) -> tuple[int, str]:
 
 
 def _winner(trials: list[Any]) -> Any:
-    """Of equal scores, as at a task's maximum, the one that was highest on its way."""
+    """Returns the best trial; of equal ones, as at a task's maximum, the highest on its way."""
     if complete := _complete(trials):
         return max(
             complete, key=lambda x: (x.value, fmean(x.intermediate_values.values() or [-inf]))

@@ -37,7 +37,7 @@ def quiet_optuna() -> Iterator[None]:
 
 
 def _opened(storage: Any) -> Any:
-    """A path means a journal, which also works on a shared file system."""
+    """Opens Optuna's storage. A path means a journal, which works on a shared file system."""
     if not isinstance(storage, str | Path) or "://" in str(storage):
         return storage
     journal = needed("optuna.storages.journal", "tuning")
@@ -86,7 +86,7 @@ class Study:
         self._renewed = time.monotonic()
 
     def trials(self) -> list[Any]:
-        """Returns those that have ended or are running. One that was interrupted doesn't count."""
+        """Returns the trials that have ended or are running, without interrupted ones."""
         return [x for x in self.study.get_trials(deepcopy=False) if outcome_of(x)]
 
     def begin(self, seed: int) -> tuple[int, dict[str, Any]]:
@@ -108,7 +108,10 @@ class Study:
         return False
 
     def end(self, number: int, result: float | str | Failure) -> None:
-        """A pruned trial, unlike a failed one, teaches the sampler to avoid its parameters."""
+        """Records how a trial has ended.
+
+        A pruned trial, unlike a failed one, teaches the sampler to avoid its parameters.
+        """
         trial, states = self._running.pop(number), self._states
         with self._unless_lapsed():
             if isinstance(result, float):
@@ -123,7 +126,7 @@ class Study:
 
     @property
     def running(self) -> bool:
-        """Whether a trial of this process's is."""
+        """Whether this process has a trial running."""
         return bool(self._running)
 
     def look_after_claims(self) -> None:
@@ -144,7 +147,7 @@ class Study:
             self._put_back(self._running.popitem()[1])
 
     def _abandoned(self, trial: Any, now: float) -> bool:
-        """No two machines' clocks are compared."""
+        """Whether a trial's process has gone. No two machines' clocks are compared."""
         claim = trial.user_attrs.get("claim")
         if claim and claim[0] == self._owner[0] and not _lives(*claim[1:3]):
             return True
@@ -158,7 +161,10 @@ class Study:
             self.study.enqueue_trial(trial.params)
 
     def _unless_lapsed(self) -> suppress:
-        """Another process puts a trial back if this one has been stopped for long."""
+        """Suppresses the error of writing to a trial that has been put back.
+
+        Another process puts a trial back if this one has been stopped for long.
+        """
         return suppress(self._optuna.exceptions.UpdateFinishedTrialError)
 
 

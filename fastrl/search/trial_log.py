@@ -39,7 +39,7 @@ def write_table(rows: Sequence[dict[str, Any]], space: Space, path: Path) -> Non
 
 
 def _text(label: Any) -> str:
-    """A word that a spreadsheet might take for a formula is quoted."""
+    """Returns a label as text, quoted if a spreadsheet might take it for a formula."""
     plain = not isinstance(label, str) or label[:1].isalnum() or label[:1] in "[{"
     return "none" if label is None else str(label) if plain else json.dumps(label)
 

@@ -154,7 +154,10 @@ def _exit(number: int, _: Any) -> None:
 
 
 def _stop_without_parent() -> None:
-    """A parent that is killed can't say so, and its pipes stay open in the other workers."""
+    """Ends this worker once its parent has gone.
+
+    A parent that is killed can't say so, and its pipes stay open in the other workers.
+    """
     parent = multiprocessing.parent_process()
     while parent and os.getppid() == parent.pid:
         time.sleep(_SECONDS_BETWEEN_CHECKS)

@@ -61,17 +61,17 @@ class ActionLayout(Leaf):
         return MaskLayout(self.space, self.components, self.offsets, self.spans)
 
     def mask_layout(self) -> MaskLayout:
-        """Returns `masks` to a caller that has been given a mask."""
+        """Returns the layout of masks, or raises if the actions have no choices to mask."""
         if self.masks is None:
             raise ValueError(f"action_mask needs discrete actions, not {self.space!r}")
         return self.masks
 
     def room_for_mapped(self, action: NDArray[Any]) -> NDArray[Any]:
-        """Where the map writes. Discrete actions need no map, and are used as they are."""
+        """Returns an array for the mapped actions. Discrete ones need no map, and stay as given."""
         return np.empty(action.shape, self._mapped_dtype) if self.map else action
 
     def for_env(self, mapped: NDArray[Any]) -> NDArray[Any]:
-        """In the space's dtype, and never the rollout's memory: environments may write to it."""
+        """Returns a copy of mapped actions in the space's dtype, for environments to write to."""
         if self.map and self.env_dtype.kind != "f":
             mapped = np.rint(mapped)
         return mapped.astype(self.env_dtype)

@@ -11,7 +11,7 @@ _WIDTH = 4.0  # of the range that a Box's values come from, as near to 0 as its 
 
 
 def example_of(leaf: Leaf, rows: int) -> Tensor:
-    """[rows, size] values in float64, drawn by torch's generator."""
+    """Returns [rows, size] values of a leaf in float64, drawn by torch's generator."""
     low, high = leaf.bounds
     if isinstance(space := leaf.space, spaces.Box):
         low, high = (np.ravel(side).astype(np.float64) for side in (space.low, space.high))

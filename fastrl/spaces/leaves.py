@@ -91,7 +91,7 @@ class Leaf:
         self.torch_dtype: torch.dtype = getattr(torch, dtype.name)
 
     def conform(self, name: str, value: Any, batch: tuple[int, ...] = ()) -> NDArray[Any]:
-        """`value` in this leaf's dtype, refused unless it has shape [*batch, *shape]."""
+        """Returns `value` in this leaf's dtype, or raises unless it has shape [*batch, *shape]."""
         name += self.label
         array = as_array(name, value)
         if array.shape != batch + self.shape:
@@ -123,7 +123,7 @@ class Leaf:
 
 
 def native_dtype(space: Space[Any]) -> np.dtype[Any]:
-    """The space's, in this machine's byte order."""
+    """Returns a space's dtype, in this machine's byte order."""
     dtype = np.dtype(space.dtype)
     return dtype if dtype.isnative else np.dtype(dtype.name)
 
@@ -137,7 +137,7 @@ def as_array(name: str, value: Any) -> NDArray[Any]:
 
 
 def image_shape(shape: tuple[int, ...]) -> tuple[int, int, int, int]:
-    """As (planes, height, width, colours): planes and colours together are a CNN's channels."""
+    """Returns (planes, height, width, colours). Planes times colours are a CNN's channels."""
     if len(shape) == 3:
         first, middle, last = shape
         channels_last = middle != last and (first == middle or last < first)

@@ -20,7 +20,9 @@ KEY = "action_mask"  # in an info, and in a Dict observation
 
 
 class MaskLayout:
-    """A flag for each choice of each discrete component, side by side. A bit has two choices.
+    """The layout of a mask: a flag for each choice of each discrete component, side by side.
+
+    A bit has two choices.
 
     Attributes:
         choices: the number of flags of each discrete component.

@@ -13,7 +13,10 @@ from fastrl.spaces.nesting import join, parts_of, require_shallow_space, split
 
 
 class ObservationLayout:
-    """Dict keys are taken in sorted order, so the order they were given in changes nothing."""
+    """The leaves of an observation space, and the features that a network sees of them.
+
+    Dict keys are taken in sorted order, so the order they were given in changes nothing.
+    """
 
     def __init__(self, space: Space[Any]) -> None:
         require_shallow_space(space, "the observation space")

@@ -49,7 +49,7 @@ def space_from_state(state: Mapping[str, Any]) -> Space[Any]:
 
 
 def _discrete(size: int, start: int, dtype: np.dtype[Any]) -> Space[Any]:
-    """What `Discrete(dtype=)` makes, which gymnasium has only from 1.2.2."""
+    """Makes what `Discrete(dtype=)` does, which gymnasium has only from 1.2.2."""
     if dtype.kind not in "iu":
         raise ValueError(f"a Discrete space can't hold {dtype} values")
     space = spaces.Discrete(size, start=start)
@@ -62,7 +62,10 @@ def _in_native_order(space: Space[Any]) -> Space[Any]:
 
 
 def interchangeable(a: Space[Any], b: Space[Any], *, bounds: bool) -> bool:
-    """Equal but for the order of bytes or of keys and, without `bounds`, a float Box's bounds."""
+    """Whether two spaces are equal, but for the order of their bytes or keys.
+
+    Without `bounds`, the bounds of a float Box may differ too.
+    """
     require_shallow_space(a)
     require_shallow_space(b)
     a, b = _in_native_order(a), _in_native_order(b)

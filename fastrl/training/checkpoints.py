@@ -107,7 +107,10 @@ class Checkpoint(NamedTuple):
             raise ValueError(f"{self.path} holds fewer weights than its sizes call for") from None
 
     def load_weights(self, modules: Mapping[str, nn.Module], other_extras: bool = False) -> None:
-        """With `other_extras`, any of the user's `modules` may be on one side only."""
+        """Loads the saved weights into the modules.
+
+        With `other_extras`, any of the user's `modules` may be on one side only.
+        """
         for name, module in modules.items():
             try:
                 saved = self.state.get(name, {})

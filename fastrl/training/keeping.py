@@ -126,6 +126,9 @@ class Keeper:
 
 
 def _detached(state: dict[str, Any]) -> dict[str, Any]:
-    """A deep copy. Torch's own would copy the whole of a buffer for a view of its first rows."""
+    """Returns a deep copy of a state.
+
+    Torch's own would copy the whole of a buffer for a view of its first rows.
+    """
     tensors = (x for x in tree_leaves(state) if isinstance(x, Tensor))
     return copy.deepcopy(state, {id(x): x.detach().clone() for x in tensors})

@@ -23,7 +23,7 @@ _POLL_SECONDS = 0.02
 
 @contextmanager
 def starting_patient_threads() -> Iterator[None]:
-    """Threads that start within it don't interrupt a running one when they wake.
+    """Makes the threads that start in the block never interrupt a running one when they wake.
 
     Gloo's spin on a lock that the sender holds. Where each core has a rank, one that interrupts the
     sender wastes its whole time slice, and a message takes six times as long.
@@ -61,7 +61,7 @@ def join_launch(timeout: timedelta) -> str:
 
 
 def _ask_for_attempt(store: Store, rank: int) -> str:
-    """Asks under a key that nobody has used, so that only a living rank 0 can have answered."""
+    """Asks rank 0 for this attempt's name, under a new key that only a living one can answer."""
     question = secrets.token_hex(8)
     store.set(f"question/{rank}", question)
     try:

@@ -41,7 +41,7 @@ class OfflineSource(Source):
         return opened
 
     def require_like(self, saved: Any) -> None:
-        """Bounds that only tell how far some data went may differ."""
+        """Raises unless the saved spaces fit. Bounds that were inferred from data may differ."""
         mine, theirs = self.spaces[1], saved.spaces[1]
         boxes = isinstance(mine, spaces.Box) and isinstance(theirs, spaces.Box)
         if (

@@ -103,7 +103,10 @@ class OnlineSource(Source):
             raise ValueError("workers need an id, or a factory of single environments")
 
     def require_like(self, saved: Any) -> None:
-        """A policy that knows only the actions of some data goes on within their bounds."""
+        """Raises unless the saved spaces fit.
+
+        A policy that knows only the actions of some data goes on within their bounds.
+        """
         mine, theirs = self.spaces[1], saved.spaces[1]
         if saved.inferred_actions and mine != theirs and within(theirs, mine):
             choices = [action_layout(space).components for space in (mine, theirs)]

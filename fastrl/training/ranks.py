@@ -65,7 +65,10 @@ def _group_for(tensor: torch.Tensor) -> Any:
 
 @cache
 def _cuda_group(device: torch.device) -> Any:
-    """NCCL refuses ranks that share a card, whose tensors gloo then takes through the host."""
+    """Returns the process group for CUDA tensors.
+
+    NCCL refuses ranks that share a card, whose tensors gloo then takes through the host.
+    """
     cards = Ranks().everyones(str(torch.cuda.get_device_properties(device).uuid))
     if len(set(cards)) < len(cards):
         return _group()
@@ -107,7 +110,10 @@ class Ranks:
 
     @contextmanager
     def failing_together(self) -> Iterator[None]:
-        """Surrounds work of each rank's own, with no message in it. Any one's error is all's."""
+        """Surrounds each rank's own work, and raises any one rank's error on all of them.
+
+        The block must send no message.
+        """
         try:
             yield
         except Exception as error:
@@ -182,7 +188,7 @@ class Ranks:
         return [value, *map(self._read, parts[1:])] if parts else []
 
     def from_leader(self, work: Callable[[], T]) -> T:
-        """Rank 0 does the work, and all get its result, or its error."""
+        """Has rank 0 do the work, and gives all ranks its result or its error."""
         with self.sharing_errors():
             result: Any = work() if self.leads else None
         return self.broadcast(result)  # type: ignore[no-any-return]

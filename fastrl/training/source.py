@@ -51,13 +51,13 @@ class Source:
         """Takes over what an earlier source has learned of its environments."""
 
     def leave(self) -> None:
-        """Call before the user's code may run between two iterations."""
+        """Notes that the user's code may run before the next iteration."""
 
     def cut_short(self) -> None:
-        """Call when an iteration has failed half way."""
+        """Notes that an iteration has failed half way."""
 
     def enter_run(self) -> None:
-        """Call before learning in a run folder, which is told of any break in its episodes."""
+        """Notes that learning begins in a run folder, which is told of any break in episodes."""
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Goes back to an earlier state of its own."""

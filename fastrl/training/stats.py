@@ -9,15 +9,16 @@ from typing import Any, NamedTuple
 
 @dataclass(frozen=True, kw_only=True)
 class Stats:
-    """What every algorithm reports.
+    """The metrics of one iteration that every algorithm has. What wasn't measured is NaN.
 
     Attributes:
-        steps, iteration: transitions (offline: updates) and iterations so far.
-        lr: the learning rate in this iteration.
-        eval_return: the mean return of an evaluation after this iteration.
-        eval_info: its means of `info_keys`.
-        reported: the mean of each value that was given to `report`.
-        options: the value of each numeric option that has a schedule, or has been changed.
+        steps: The number of transitions so far; offline, the number of updates.
+        iteration: The number of iterations so far.
+        lr: The learning rate in this iteration.
+        eval_return: The mean return of an evaluation after this iteration.
+        eval_info: The mean of each of `info_keys` in that evaluation.
+        reported: The mean of each value that was given to `report`.
+        options: The value of each numeric option that has a schedule, or has been changed.
     """
 
     steps: int
@@ -30,7 +31,10 @@ class Stats:
 
 
 def stats_from(stats_type: Any, measured: dict[str, Any], options: dict[str, float]) -> Any:
-    """A field that wasn't measured is NaN, and a measure that has no field is `reported`."""
+    """Makes the stats of an iteration from what it measured.
+
+    A field that wasn't measured is NaN, and a measure that has no field is `reported`.
+    """
     names, unmeasured = _fields_of(stats_type)
     # Stats are equal only if their NaNs are one object.
     values = unmeasured | {name: x if x == x else math.nan for name, x in measured.items()}
@@ -63,13 +67,14 @@ class Unreported(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class OnlineStats(Stats):
-    """What every algorithm that learns in environments reports.
+    """The metrics of one iteration of any algorithm that learns in environments.
 
     Attributes:
-        episodes: how many ended in this rollout.
-        episode_return, episode_length: their means, in the environment's own reward.
-        info: their means of `info_keys`.
-        obs_clipped: after `init_from`, the share of observations that the normaliser clipped.
+        episodes: The number of episodes that ended in this rollout.
+        episode_return: The mean return of those episodes, in the environment's own reward.
+        episode_length: The mean number of steps in those episodes.
+        info: The mean of each of `info_keys` at the ends of those episodes.
+        obs_clipped: The share of observations that the normaliser clipped, after `init_from`.
     """
 
     episodes: int
@@ -81,12 +86,15 @@ class OnlineStats(Stats):
 
 @dataclass(frozen=True, kw_only=True)
 class OnPolicyStats(OnlineStats):
-    """What every on-policy algorithm reports.
+    """The metrics of one on-policy iteration.
 
     Attributes:
-        policy_loss, value_loss, entropy: means over every minibatch, each before its step.
-        explained_variance: of the value targets by the critic before the update; 1 is perfect.
-        kl: KL(old ‖ new) over the whole rollout, after the update.
+        policy_loss: The policy's loss, as a mean over the minibatches, each before its step.
+        value_loss: The critic's loss, as a mean over the minibatches, each before its step.
+        entropy: The policy's entropy in nats, as a mean over the minibatches.
+        explained_variance: The share of the value targets' variance that the critic explained
+            before the update; 1 is perfect.
+        kl: The mean KL(old ‖ new) over the whole rollout, after the update.
     """
 
     policy_loss: float

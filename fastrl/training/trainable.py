@@ -10,7 +10,7 @@ from fastrl.training.stats import Unreported
 
 
 class Trainable(Protocol):
-    """`Agent` explains each member. Those with an underscore are hidden from its users."""
+    """The members of an Agent that the training loop uses, which `Agent` itself explains."""
 
     _name: ClassVar[str]
     _estimates: ClassVar[bool]
