@@ -11,7 +11,7 @@ from pathlib import Path
 from statistics import mean, median
 from typing import Any
 
-from bench.charts import draw_speeds
+from bench.charts import contender_label, draw_speeds, workload_label
 from bench.contenders.with_limit import arithmetic_seconds, peak_flops
 from bench.peers import Worker
 from bench.workloads import KERNELS, TRAINING, Workload
@@ -127,12 +127,11 @@ def _chart(measured: list[tuple[Workload, Results]], out: Path) -> None:
     for workload, results in measured:
         if "env" in workload.settings and workload.target and workload.cores == 1:
             title = (
-                "fastrl on its compiled environments"
-                if workload.compiled
-                else "All on gymnasium's environments"
+                "On compiled environments" if workload.compiled else "On Gymnasium's environments"
             )
-            groups.setdefault(title, {})[workload.name] = {
-                name: workload.settings["steps"] / results[name]["seconds"]
+            steps = workload.settings["steps"]
+            groups.setdefault(title, {})[workload_label(workload)] = {
+                contender_label(name, workload): steps / results[name]["seconds"]
                 for name in ("fastrl", *workload.peers)
             }
     draw_speeds(groups, out)
