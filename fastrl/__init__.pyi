@@ -203,18 +203,18 @@ class PPO(_PPO):
         """Proximal policy optimisation, which takes several epochs of small steps on each rollout.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             n_envs: This many environments are stepped side by side. Default: 1.
             rollout_steps: Each environment takes this many steps in an iteration. Default:
@@ -403,18 +403,18 @@ class TRPO(_TRPO):
         within max_kl and the surrogate has improved.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             n_envs: This many environments are stepped side by side. Default: 1.
             rollout_steps: Each environment takes this many steps in an iteration. Default:
@@ -584,18 +584,18 @@ class A2C(_A2C):
         """Advantage actor-critic, which takes a policy-gradient step after each short rollout.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             n_envs: This many environments are stepped side by side. Default: 16.
             rollout_steps: Each environment takes this many steps in an iteration. Default: 5.
@@ -765,18 +765,18 @@ class SAC(_SAC):
         tanh. Each of `critics=` takes (obs, action), with actions scaled to ±1.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             n_envs: This many environments are stepped side by side. Default: 1.
             rollout_steps: Each environment takes this many steps in an iteration. Default: 100.
@@ -935,18 +935,18 @@ class TD3(_TD3):
         (obs, action), with actions scaled to ±1.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             n_envs: This many environments are stepped side by side. Default: 1.
             rollout_steps: Each environment takes this many steps in an iteration. Default: 100.
@@ -1101,18 +1101,18 @@ class DQN(_DQN):
         `critic=` maps normalised observations to one value a choice.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             n_envs: This many environments are stepped side by side. Default: 1.
             rollout_steps: Each environment takes this many steps in an iteration. Default: 100.
@@ -1258,18 +1258,18 @@ class BCQ(_BCQ):
         (obs, action). For a Discrete, `imitator=` and `critic=` give one number a choice.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
             critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
@@ -1385,18 +1385,18 @@ class BC(_BC):
         action with both kinds of component, it gives the continuous ones first.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
             critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
@@ -1502,18 +1502,18 @@ class IQL(_IQL):
         `critic=` give one number a choice.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
             critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
@@ -1633,18 +1633,18 @@ class TD3BC(_TD3BC):
         (obs, action), with actions scaled to ±1.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
             critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
@@ -1767,18 +1767,18 @@ class CQL(_CQL):
         of `critics=` takes (obs, action). For a Discrete, `critic=` gives one value a choice.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             hidden: The default networks have hidden layers of these sizes. Default: (256, 256).
             critic_hidden: A default critic has hidden layers of these sizes; none uses hidden.
@@ -1898,18 +1898,18 @@ class ReBRAC(_ReBRAC):
         see normalised observations, and actions scaled to ±1.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
             hidden: The default networks have hidden layers of these sizes. Default: (256, 256,
                 256).

@@ -11,11 +11,11 @@ from torch.utils._pytree import tree_map
 
 from fastrl._arguments import integer
 from fastrl.agent.acting import ActingModule, Sample, act_on
-from fastrl.agent.base import StatsT
 from fastrl.agent.batch import Batch
 from fastrl.agent.networks import ActorCriticModel, build_model, inactive_layers, unused_options
 from fastrl.agent.online import OnlineAgent
 from fastrl.agent.optimizers import Optimizers
+from fastrl.agent.parts import StatsT
 from fastrl.agent.reward_scale import RewardScale
 from fastrl.agent.routines import Routines
 from fastrl.config.on_policy import OnPolicyConfig

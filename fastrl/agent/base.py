@@ -13,14 +13,13 @@ from typing import Any, Literal, Self
 import torch
 from torch import Tensor
 
-from fastrl._arguments import integer, usable_device
+from fastrl._arguments import integer, step_count, usable_device
 from fastrl._machine import fit_threads_to_cores
 from fastrl.agent import sizes
 from fastrl.agent.configuring import Options, differs
 from fastrl.agent.copying import copy_source
 from fastrl.agent.own_modules import as_modules
-from fastrl.agent.parts import ConfigT
-from fastrl.agent.parts import StatsT as StatsT
+from fastrl.agent.parts import ConfigT, StatsT
 from fastrl.agent.saving import Saving
 from fastrl.agent.serving import Serving
 from fastrl.agent.signature import describe
@@ -77,18 +76,18 @@ class Agent(Serving[ConfigT, StatsT], Saving[ConfigT, StatsT]):
         """Builds an agent that is ready to learn from `source`.
 
         Args:
-            source: offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
+            source: Offline, a Dataset. Online: a gymnasium id, "module:factory", an Env, a function
                 that makes one, a VectorEnv, a simulator with rsl_rl's interface, a compiled
                 library's path, or (observation_space, action_space) if you collect your own data.
-            config: the algorithm's options. None takes its defaults.
-            seed: the seed of all of the agent's randomness. None draws one.
+            config: The algorithm's options. None takes its defaults.
+            seed: The seed of all of the agent's randomness. None draws one.
             device: None is a simulator's own, and otherwise the CPU. Under torchrun, "cuda" is the
                 rank's own card.
             engine: "auto" is native on the CPU and the graph engine on CUDA, where those serve.
-            init_from: a checkpoint or a run folder, whose weights and normalisers start this run.
+            init_from: A checkpoint or a run folder, whose weights and normalisers start this run.
                 It may be another algorithm's, if this one can act as its policy does.
-            distributed: under torchrun, all ranks train this agent together.
-            **options: values that override the config's fields, and your own networks. Among
+            distributed: Under torchrun, all ranks train this agent together.
+            **options: Values that override the config's fields, and your own networks. Among
                 them, `modules` is a dict of more networks for your loss to train.
         """
         if config is not None and not isinstance(config, self.config_type):
@@ -230,28 +229,27 @@ class Agent(Serving[ConfigT, StatsT], Saving[ConfigT, StatsT]):
         """Learns for `steps` more, online rounded up to whole iterations, and returns the agent.
 
         Args:
-            steps: the number of transitions, or offline the number of updates.
-            callback: gets each iteration's stats, and may return False to stop.
+            steps: The number of transitions, or offline the number of updates.
+            callback: Gets each iteration's stats, and may return False to stop.
             progress: False shows nothing. Otherwise a terminal or a notebook gets a bar, and a log
                 gets a line now and then: with None, only once the run has lasted two seconds.
-            out: a run folder, for the config, the metrics and the checkpoints.
-            eval_env: the environment to evaluate on, which turns evaluation on. It defaults to
+            out: A run folder, for the config, the metrics and the checkpoints.
+            eval_env: The environment to evaluate on, which turns evaluation on. It defaults to
                 another one like the agent's.
-            eval_every: the steps between evaluations, which turns evaluation on too. It defaults
+            eval_every: The steps between evaluations, which turns evaluation on too. It defaults
                 to a tenth of `steps`.
-            eval_episodes: the number of episodes in each evaluation.
-            save_every: steps between checkpoints; None saves about once a minute.
+            eval_episodes: The number of episodes in each evaluation.
+            save_every: Steps between checkpoints; None saves about once a minute.
             best_by: "return" or one of `info_keys`; with a "-" in front, lower is better. Offline,
                 "estimate" needs no environment: it runs `fastrl.estimate` on the agent's dataset
                 at each evaluation.
-            tensorboard: also writes the metrics for TensorBoard, into `out`.
-            eval_max_episode_steps: where an evaluation's episodes are cut. None is the
+            tensorboard: Also writes the metrics for TensorBoard, into `out`.
+            eval_max_episode_steps: Where an evaluation's episodes are cut. None is the
                 environment's time limit. Without one it is 10,000 steps, or twice the longest
                 episode of training, and the first cut ends that evaluation.
-            estimate_steps: the updates of each estimate, under `best_by="estimate"`.
+            estimate_steps: The updates of each estimate, under `best_by="estimate"`.
         """
-        whole = isinstance(steps, float) and steps % 1 == 0  # such as 1e6
-        last = self._steps + integer("steps", int(steps) if whole else steps, 0)
+        last = self._steps + step_count("steps", steps, 0)
         evaluation = eval_env, eval_every, eval_episodes, eval_max_episode_steps
         if best_by == "estimate" and not self._estimates and best_by not in self._config.info_keys:  # type: ignore[attr-defined]
             raise ValueError(f'best_by="estimate" is for offline agents, not for {self._name}')
@@ -325,10 +323,10 @@ class Agent(Serving[ConfigT, StatsT], Saving[ConfigT, StatsT]):
 
     @abstractmethod
     def _refusal(self) -> Refusal | None:
-        """The agent's own reason against the native engine, if it has one."""
+        """Returns the agent's own reason against the native engine, if it has one."""
 
     def _refusal_of_graphs(self) -> Refusal | None:
-        """The same against the graph engine."""
+        """Returns the agent's own reason against the graph engine, if it has one."""
         return None
 
     @contextmanager

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from fastrl.agent.base import StatsT
+from fastrl.agent.parts import StatsT
 from fastrl.agent.replay_agent import ReplayAgent
 from fastrl.agent.screening import screen_dataset
 from fastrl.buffers.replay import ReplayBuffer

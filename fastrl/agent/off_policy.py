@@ -12,10 +12,10 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 from fastrl._caller import first_level_outside
-from fastrl.agent.base import StatsT
 from fastrl.agent.exploring import Exploring
 from fastrl.agent.network_builder import require_actions
 from fastrl.agent.online import OnlineAgent
+from fastrl.agent.parts import StatsT
 from fastrl.agent.replay_agent import ReplayAgent
 from fastrl.agent.screening import buffer_limits, screen_dataset, screen_on_device, screen_rollout
 from fastrl.buffers.replay import ReplayBuffer

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from fastrl._caller import first_level_outside
 from fastrl._extension import core
-from fastrl.agent.base import StatsT
 from fastrl.agent.dataset_agent import ConfigT, DatasetAgent
 from fastrl.agent.estimation import GAMMA, estimate, require_an_end
+from fastrl.agent.parts import StatsT
 from fastrl.buffers.replay import ReplayBuffer
 from fastrl.data.assembly import MaskTables
 from fastrl.engine.method import Method

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 from torch.distributions import Distribution
 
 from fastrl.agent.actor_critic import ActorCritic, ConfigT
-from fastrl.agent.base import StatsT
 from fastrl.agent.batch import Batch, Terms
+from fastrl.agent.parts import StatsT
 from fastrl.config.on_policy import JointLossConfig
 from fastrl.nets.distributions import entropy
 from fastrl.nets.memory import copied, for_one_pass

@@ -8,7 +8,8 @@ from typing import Any, TypeVar
 from gymnasium.spaces import Dict
 
 from fastrl._caller import first_level_outside
-from fastrl.agent.base import Agent, StatsT
+from fastrl.agent.base import Agent
+from fastrl.agent.parts import StatsT
 from fastrl.agent.sizes import check_rollout_memory
 from fastrl.collect.checked_rollout import CheckedRollout
 from fastrl.collect.collector import Collector

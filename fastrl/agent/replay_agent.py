@@ -15,10 +15,11 @@ from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
 from fastrl._caller import first_level_outside
-from fastrl.agent.base import Agent, StatsT
+from fastrl.agent.base import Agent
 from fastrl.agent.network_builder import NetworkBuilder, try_out
 from fastrl.agent.optimizers import Optimizers
 from fastrl.agent.own_modules import plain_state, warn_of_unsaved, warn_of_untrained
+from fastrl.agent.parts import StatsT
 from fastrl.agent.replay_routines import ReplayRoutines
 from fastrl.agent.sizes import check_minibatch_memory
 from fastrl.buffers.replay import ReplayBuffer

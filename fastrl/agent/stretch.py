@@ -31,7 +31,7 @@ _NO_KEYS = np.zeros(0, np.int64)
 
 
 class Stretch:
-    """It raises NeedsPythonError where the core can't take the agent's iterations."""
+    """An agent's next iterations, bound to the core."""
 
     def __init__(
         self,
@@ -42,7 +42,10 @@ class Stretch:
         descents: Sequence[PlannedDescent],
         learned: tuple[RewardScale, int, int],
     ) -> None:
-        """`learned` is the agent's reward scale, its seed, and its count of iterations."""
+        """Binds the iterations, or raises NeedsPythonError where the core can't run them.
+
+        `learned` is the agent's reward scale, its seed, and its count of iterations.
+        """
         model, config, buffer = routines.model, routines.model.config, collector.buffer
         actions, size = model.actions, config.rollout_steps * config.n_envs
         unusual = model.memory or model.adaptive or config.step_info_keys or engine.keeps_bytes

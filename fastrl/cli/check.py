@@ -45,7 +45,7 @@ def check_command(arguments: argparse.Namespace) -> None:
             raise
     lengths = f", of {np.mean(run.lengths):.0f} steps on average" if run.lengths else ""
     compiled = has_compiled_version(source) and not kwargs
-    hint = "; training uses a compiled twin, which costs less" * compiled
+    hint = "; training uses a compiled version, which costs less" * compiled
     restorable = replays_episodes(envs.parts[0]) or offers_state(envs.parts[0])
     show(f"Episodes      {len(run.lengths):,} in {len(run.rewards):,} random steps{lengths}")
     if run.masks:

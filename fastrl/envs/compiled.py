@@ -100,7 +100,7 @@ class CompiledEnv(VectorEnv[Any, Any, Any]):
             limit = (spec.max_episode_steps or _NO_TIME_LIMIT) if limit is None else limit
         else:
             known = ", ".join(filter(has_compiled_version, gym.registry))
-            raise ValueError(f"fastrl has no compiled twin of {self._name!r}, only of {known}")
+            raise ValueError(f"fastrl has no compiled version of {self._name!r}, only of {known}")
         if limit == _NO_TIME_LIMIT:
             envs.max_episode_steps = 0
         elif limit is not None:

@@ -94,7 +94,7 @@ class OnlineSource(Source):
 
     def _check(self, config: EnvOptions) -> None:
         if config.env_backend not in ("auto", self.backend):
-            raise ValueError(f"env_backend: this source has no {config.env_backend} twin")
+            raise ValueError(f"env_backend: this source has no {config.env_backend} version")
         for name in ("info_keys", "step_info_keys") if self.backend == "compiled" else ():
             if getattr(config, name, ()):
                 raise ValueError(f"{name} can't serve a compiled environment, which has no info")

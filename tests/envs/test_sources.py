@@ -53,7 +53,7 @@ def test_close_leaves_the_users_own_environment_open():
         (lambda env=Counter(): env, {"n_envs": 2}, "a new environment on each call"),  # noqa: B008
         (Counter(), {"n_envs": 2}, "n_envs=2, but the source brings 1"),
         (Counter(), {"env_kwargs": {"length": 2}}, "env_kwargs go to an id or a factory"),
-        (Counter, {"env_backend": "compiled"}, "no compiled twin"),
+        (Counter, {"env_backend": "compiled"}, "no compiled version"),
         ((spaces.Text(3), box(1)), {}, "unsupported space for obs: Text"),
         ((box(1), spaces.Dict(a=spaces.Text(3))), {}, "unsupported space for action.*Text"),
         ((box(0), box(1)), {}, "is empty"),
