@@ -2,17 +2,20 @@
 
 import json
 import shutil
+from contextlib import closing
 from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
+from stored.features import AGENTS, observed, search
 from torch import nn
 
 import fastrl
 from fastrl.algorithms.registry import ALGORITHMS
 from fastrl.files import state_file
-from tasks import OFFLINE, Walk, behaviour
+from tasks import OFFLINE, Walk, behaviour, metrics
 
 HERE = Path(__file__).parent
 pytestmark = pytest.mark.parametrize("folder", sorted(HERE.glob("format-*")), ids=lambda x: x.name)
@@ -150,3 +153,52 @@ def test_buffers_and_datasets_hold_their_rows(folder):
     assert (rows.reward.tolist(), rows.next_obs.tolist()) == ([1, 2, 3], [[2], [3], [4]])
     data = fastrl.load_dataset(folder / "dataset.safetensors")
     assert (data.next_obs.tolist(), data.returns.tolist()) == ([[1], [2]], [7])
+
+
+def recorded(folder, name):
+    return json.loads((folder / f"{name}.json").read_text())
+
+
+@pytest.mark.parametrize("name", AGENTS)
+def test_a_feature_opens_whole_and_goes_on_as_it_did(folder, engine, name):
+    (kind, env, given, _), file = AGENTS[name], folder / f"{name}.safetensors"
+    with closing(kind.load(file, env=env, engine=engine, **given())) as agent:
+        agent.save("again")
+        if folder.name == f"format-{state_file.FORMAT_VERSION}":
+            again = load_file("again")
+            for key, tensor in load_file(file).items():
+                np.testing.assert_array_equal(again[key], tensor, key)
+        found = observed(agent)
+    for key, expected in recorded(folder, name).items():
+        np.testing.assert_allclose(found[key], expected, rtol=1e-3, atol=1e-5, err_msg=key)
+
+
+@pytest.mark.filterwarnings("ignore:.* cut at 5 steps")
+def test_a_folder_of_seeds_plays_as_it_did_and_goes_on(folder, run):
+    shutil.copytree(folder / "seeds", "seeds")
+    found = fastrl.compare("seeds", episodes=1, max_episode_steps=5, jobs=1)
+    assert found.runs[0].mean == pytest.approx(recorded(folder, "seeds"), rel=1e-3)
+    assert run("resume seeds --steps 48 --jobs 1")[0] == 0
+    for seed in (0, 1):
+        assert [x["steps"] for x in metrics(f"seeds/seed-{seed}")] == ["16", "32", "48"]
+
+
+@pytest.mark.filterwarnings("ignore:.* cut at 5 steps")
+def test_a_search_keeps_its_trials_and_goes_on(folder, run):
+    shutil.copytree(folder / "tuning", "tuning", symlinks=True)
+    expected = recorded(folder, "tuning")
+    assert run("train --config tuning/best.toml --eval-episodes 0 --out run")[0] == 0
+    assert fastrl.load("run").config.lr == max(expected, key=lambda x: x["score"])["options"]["lr"]
+    *earlier, added = search(trials=3, out="tuning").trials
+    assert [{key: x[key] for key in expected[0]} for x in earlier] == expected
+    assert (added["trial"], added["outcome"]) == (2, "complete")
+
+
+def test_a_run_that_is_ranked_by_estimates_keeps_its_best_and_goes_on(folder, run):
+    shutil.copytree(folder / "run-estimated", "run")
+    shutil.copy(folder / "run-estimated-log.npz", ".")
+    best, expected = fastrl.load("run", best=True), recorded(folder, "run-estimated")
+    assert best.steps == expected["steps"]
+    np.testing.assert_allclose(best.act([0.5, -0.5]), expected["action"], atol=1e-4)
+    assert run("resume run --steps 300")[0] == 0
+    assert [x["steps"] for x in metrics("run") if x["estimate"]] == ["100", "200", "300"]
