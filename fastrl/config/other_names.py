@@ -43,6 +43,8 @@ def answer(name: str, known: Collection[str]) -> str:
     ours = [f"--{x.replace('_', '-')}" if flag else x for x in _OURS.get(theirs, "").split()]
     if theirs in ("memory", "memory_size", "sequence_steps"):
         return "only PPO, A2C and TRPO can have memory; for this algorithm, stack frames"
+    if theirs == "workers":
+        return "only PPO, A2C and TRPO collect in workers"
     if theirs == "n_steps" and (steps := "--n-step" if flag else "n_step") in known:
         ours = [steps]  # off-policy, it means the length of a return
     if theirs == "learning_rate" and ("--max-kl" if flag else "max_kl") in known:
