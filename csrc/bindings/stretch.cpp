@@ -95,7 +95,7 @@ class Stretch {
   void begin() { begin_with(noise_.data()); }
 
   bool update(py::handle discounted, py::handle keys, std::vector<double> rates) {
-    const double* returns = Array(discounted, "discounted").read<double>(rows());
+    const auto* returns = Array(discounted, "discounted").read<double>(rows());
     const auto* shuffle_keys = Array(keys, "keys").read<int64_t>(shuffles_);
     // The environments' Python may have moved a tensor.
     if (snapshot_.moved()) return false;

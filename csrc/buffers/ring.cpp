@@ -47,7 +47,8 @@ void prefetch(std::span<const std::byte* const> rows, Index bytes) {
 
 void unpack(std::span<const std::byte* const> rows, std::span<const Column> columns) {
   // While one group is copied, field by field, the next rows are on their way from memory.
-  constexpr Index kGroup = 4, kAhead = 32;
+  constexpr Index kGroup = 4;
+  constexpr Index kAhead = 32;
   Index used = 1;
   for (const Column& c : columns) used = std::max(used, c.offset + c.bytes);
   const Index count = std::ssize(rows);

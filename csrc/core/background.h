@@ -30,7 +30,7 @@ class Background {
   std::exception_ptr wait();
 
  private:
-  enum State : int { kIdle, kBusy, kEnding };
+  enum State : int { kIdle, kBusy, kEnding };  // NOLINT(*-enum-size): the system waits on an int
 
   void serve();
 

@@ -130,7 +130,8 @@ void Machine::run_strands(const Phase& phase, const Batch& batch, Interrupt& int
   const Index shards = plan.shards;
   // One thread adds each shard to the total at once, while that is in the cache.
   const bool alone = plan.threads == 1;
-  make_room(alone ? std::min<Index>(shards, 2) : shards, plan.threads);
+  const Index copies = alone ? std::min<Index>(shards, 2) : shards;
+  make_room(copies, plan.threads);
   strands_apart_ = shards == 1 && !alone ? strands : 1;
 
   std::atomic<bool> in_range{true};
@@ -138,13 +139,11 @@ void Machine::run_strands(const Phase& phase, const Batch& batch, Interrupt& int
     const Code& code = phase.strands[task / shards];
     const Index shard = task % shards;
     Worker& worker = workers_[thread];
-    worker.memory[kSums] = shard == 0 ? shared() : shards_[alone ? 0 : shard - 1].data();
+    worker.memory[kSums] = sums_of(std::min(shard, copies - 1));
     Frame start = frame(batch, worker);
     for (Index k = shard; k < parts; k += shards, start.add = true) {
       if (plan.is_long && interrupt.requested()) return;
-      const bool sound = program_.looping ? run_group(code, sequences_.groups[k], start, worker)
-                                          : run_block(code, k, start, worker);
-      if (!sound) in_range = false;
+      if (!run_part(code, k, start, worker)) in_range = false;
     }
     if (alone && shard > 0) add_shards({&code, 1}, 1, 1);
   };
@@ -159,6 +158,11 @@ void Machine::run_strands(const Phase& phase, const Batch& batch, Interrupt& int
   interrupt.throw_if_requested();
   if (!in_range) throw std::out_of_range("an index is out of range, in a network or a loss");
   if (!alone && shards > 1) add_shards(phase.strands, shards - 1, plan.threads);
+}
+
+bool Machine::run_part(const Code& code, Index number, const Frame& frame, Worker& worker) const {
+  return program_.looping ? run_group(code, sequences_.groups[number], frame, worker)
+                          : run_block(code, number, frame, worker);
 }
 
 bool Machine::run_block(const Code& code, Index number, Frame frame, Worker& worker) const {

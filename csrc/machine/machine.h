@@ -74,7 +74,11 @@ class Machine {
   [[nodiscard]] Frame frame(const Batch& batch, const Worker& worker) const;
   void make_room(Index shards, int threads);
   void run_strands(const Phase& phase, const Batch& batch, Interrupt& interrupt);
-  // Both take the frame of the whole batch, and are false if an index was out of range.
+  [[nodiscard]] float* sums_of(Index shard) const {
+    return shard == 0 ? shared() : shards_[shard - 1].data();
+  }
+  // These take the frame of the whole batch, and are false if an index was out of range.
+  bool run_part(const Code& code, Index number, const Frame& frame, Worker& worker) const;
   bool run_block(const Code& code, Index number, Frame frame, Worker& worker) const;
   bool run_group(const Code& code, const Group& group, Frame frame, Worker& worker) const;
   // These are in sweeps.cpp.
