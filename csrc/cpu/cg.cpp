@@ -167,18 +167,25 @@ struct Known {
   FASTRL_INLINE constexpr operator Index() const { return N; }  // NOLINT(*-explicit-*)
 };
 
+// SSE2 can't compare the masks of doubles, and GCC 12 crashes on selections by them.
+#if defined(__SSE2__) && !defined(__AVX2__)
+constexpr bool kDoublesAcross = false;
+#else
+constexpr bool kDoublesAcross = true;
+#endif
+
 template <class T>
 void solve(const CgBatch<T>& batch) {
-  if (!batch.across) {
-    for (Index k = 0; k < batch.systems; ++k) solve_one(batch, k);
-    return;
-  }
+  const Index n = batch.settings.n;
   if constexpr (std::is_same_v<T, float>) {
-    if (batch.settings.n == 4) return solve_all_across(batch, Known<4>{});
-    if (batch.settings.n == 8) return solve_all_across(batch, Known<8>{});
-    if (batch.settings.n == 16) return solve_all_across(batch, Known<16>{});
+    if (batch.across && n == 4) return solve_all_across(batch, Known<4>{});
+    if (batch.across && n == 8) return solve_all_across(batch, Known<8>{});
+    if (batch.across && n == 16) return solve_all_across(batch, Known<16>{});
   }
-  solve_all_across(batch, batch.settings.n);
+  if constexpr (std::is_same_v<T, float> || kDoublesAcross) {
+    if (batch.across) return solve_all_across(batch, n);
+  }
+  for (Index k = 0; k < batch.systems; ++k) solve_one(batch, k);
 }
 
 }  // namespace
