@@ -75,9 +75,7 @@ def test_a_thread_works_during_the_steps_and_then_ends(set_threads):
 
     def train():
         set_threads(2)
-        agent = fastrl.SAC(Counting, **SMALL).learn(50)
-        counts.clear()
-        agent.learn(300)
+        fastrl.SAC(Counting, **SMALL).learn(300)
         return psutil.Process().num_threads()
 
     counts = []
