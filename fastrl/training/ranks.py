@@ -4,7 +4,9 @@ Either rollouts are gathered on rank 0, which updates and broadcasts the result,
 its own and gradients are averaged. Messages are JSON, safetensors and tensors, never pickles.
 """
 
+import atexit
 import os
+import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
@@ -25,6 +27,7 @@ from fastrl.training.launch import join_launch, starting_patient_threads
 
 T = TypeVar("T")
 
+_SECONDS_TO_SETTLE = 0.1
 _ERRORS = {
     x.__name__: x
     for x in (FloatingPointError, FileNotFoundError, FileExistsError, ValueError, TypeError)
@@ -46,6 +49,9 @@ def _timeout() -> timedelta:
 def _joined() -> tuple[Any, str]:
     """The process group, and the name of the launch. A group that the user began has no name."""
     timeout = _timeout()
+    # Gloo's threads free a message's tensors after the call has returned, which needs the GIL.
+    # One that asks for it while the interpreter shuts down aborts the process.
+    atexit.register(time.sleep, _SECONDS_TO_SETTLE)
     if distributed.is_initialized():
         with starting_patient_threads():
             return distributed.new_group(timeout=timeout, backend="gloo"), ""
