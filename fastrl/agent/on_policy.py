@@ -130,7 +130,7 @@ class OnPolicyAgent(OnPolicyUpdate[ConfigT, StatsT]):
         size, began = self._config.rollout_steps * self._config.n_envs, time.perf_counter()
         if last_step - self._steps <= 2 * size or not (stretch := self._stretch()):
             return None
-        collector, returns, first = self._source.collector, list[float](), self._iteration
+        returns, first = list[float](), self._iteration
         steady = not (self._optimizers.vary or self._config.schedules) and stretch.needs_no_python
         holds = partial(self._holds, stretch, self._engines.for_training(), self._options.count)
         while (left := (last_step - 1 - self._steps) // size) > 0:
@@ -140,27 +140,33 @@ class OnPolicyAgent(OnPolicyUpdate[ConfigT, StatsT]):
             try:
                 if steady and self._iteration > first:  # which has changed nothing that is read
                     pace = (self._iteration - first) / took
-                    declined = stretch.run(min(left, math.ceil(pace * _STRETCH_SECONDS)))
-                    ended, lengths = stretch.take_episodes()
+                    try:
+                        declined = stretch.run(min(left, math.ceil(pace * _STRETCH_SECONDS)))
+                    finally:  # the iterations before an error or a Ctrl-C count too
+                        returns += self._book_episodes(*stretch.take_episodes())
                 else:
                     declined = collected = stretch.collect()
                     self._engines.after_rollout(self._routines.acting)
                     self._optimizers.follow_rates(self._steps)
                     if holds() and stretch.update(collected):
                         declined = None
-                    ended, lengths = collected.episodes[:2]
+                        returns += self._book_episodes(*collected.episodes[:2])
             finally:
                 self._reward_scale, iteration = stretch.learned()
                 self._steps += (iteration - self._iteration) * size
                 self._iteration = iteration
-            returns += ended
-            self._progress = declined.progress if declined else collector.progress
-            self._source.longest_episode = max([self._source.longest_episode, *lengths])
             if declined:
+                self._progress = declined.progress
                 self._update(declined.rollout, declined.episodes, True, True)
                 break
         mean = sum(returns) / len(returns) if returns else math.nan
         return {"steps": self._steps, "episodes": len(returns), "episode_return": mean}
+
+    def _book_episodes(self, returns: list[float], lengths: list[int]) -> list[float]:
+        """Notes the open episodes and those that a stretch has ended, and passes on `returns`."""
+        self._progress = self._source.collector.progress
+        self._source.longest_episode = max([self._source.longest_episode, *lengths])
+        return returns
 
     def _stretch(self) -> Stretch | None:
         """Binds the next iterations to the core, if none of them needs the agent's Python."""

@@ -16,7 +16,9 @@ from gymnasium import spaces
 from torch import nn
 
 import fastrl
+from fastrl.agent import on_policy
 from fastrl.agent.on_policy import OnPolicyAgent
+from fastrl.agent.stretch import Stretch
 from tasks import Counter, Guess, Walk, box, everything, vector
 
 SMALL = {"n_envs": 3, "rollout_steps": 6, "hidden": (16, 16), "seed": 0}
@@ -216,6 +218,21 @@ def test_warnings_and_errors_are_those_of_ordinary_iterations(make):
     assert found
     assert alone.steps > 2 * ROWS
     assert_same(alone, seen)
+
+
+def test_episodes_count_up_to_a_rollout_that_fails(monkeypatch):
+    def failing(stretch, *arguments):
+        run(stretch, *arguments)
+        raise FloatingPointError
+
+    run = Stretch._run
+    monkeypatch.setattr(Stretch, "_run", failing)
+    monkeypatch.setattr(on_policy, "_STRETCH_SECONDS", 1e3)
+    agent = A2C("Pendulum-v1", **SMALL)
+    with pytest.raises(FloatingPointError):
+        agent.learn(ITERATIONS * ROWS)
+    assert agent._source.longest_episode == 200
+    assert agent._progress[:, 1].tolist() == [agent.steps / 3 - 200] * 3
 
 
 @pytest.mark.parametrize("backend", ["compiled", "gymnasium"])
