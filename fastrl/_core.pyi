@@ -4,12 +4,13 @@ An `Array` is a C-contiguous NumPy array or CPU tensor.
 """
 
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, final
+from typing import Any, TypeAlias, TypeVar, final
 
 from numpy.typing import NDArray
 from torch import Tensor, dtype
 
 _Array: TypeAlias = NDArray[Any] | Tensor
+_Result = TypeVar("_Result")
 
 _Field: TypeAlias = tuple[Sequence[int], dtype, int]  # the last is its offset in a row
 
@@ -166,6 +167,9 @@ def follow_episodes(
     /,
 ) -> tuple[list[float], list[int]]:
     """Advance `progress` through a rollout; the returns and lengths of the episodes that end."""
+
+def untraced(function: Callable[..., _Result], /, *arguments: Any) -> _Result:
+    """Calls a function out of sight of any trace function, which would halve its speed."""
 
 @final
 class Watch:

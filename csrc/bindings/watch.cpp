@@ -171,9 +171,20 @@ void take_part_in_collection(PyHeapTypeObject* type) {
   };
 }
 
+// Unlike sys.settrace(None), this doesn't make Python 3.12 instrument all of its code again.
+py::object untraced(const py::object& function, const py::args& arguments) {
+  PyThreadState* const thread = PyThreadState_Get();
+  PyThreadState_EnterTracing(thread);  // as for a trace function, which is not traced itself
+  PyObject* const result = PyObject_Call(function.ptr(), arguments.ptr(), nullptr);
+  PyThreadState_LeaveTracing(thread);
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
 }  // namespace
 
 void bind_watch(py::module_& module) {
+  module.def("untraced", &untraced);
   py::class_<Watch>(module, "Watch", py::custom_type_setup(take_part_in_collection))
       .def(py::init<>())
       .def("entries", &Watch::entries, py::arg("owner"), py::arg("keys") = py::none())

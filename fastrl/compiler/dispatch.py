@@ -13,6 +13,7 @@ from torch._decomp import decomposition_table
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from fastrl._extension import core
 from fastrl.compiler.elements import STOP, Algebra, Elements, constants, has_rows
 from fastrl.compiler.graph import Node
 from fastrl.compiler.operations import OPERATIONS
@@ -87,7 +88,10 @@ class Dispatch(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         with torch._C.DisableTorchFunction():
-            return self._follow(func, args, kwargs or {})
+            # A tensor subclass, a custom operation or another mode may run users' Python.
+            if types or func.namespace != "aten" or torch._C._len_torch_dispatch_stack():
+                return self._follow(func, args, kwargs or {})
+            return core.untraced(self._follow, func, args, kwargs or {})
 
     def _follow(self, func: Any, args: Any, kwargs: Any) -> Any:
         tensors = self._tensors

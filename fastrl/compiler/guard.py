@@ -76,12 +76,17 @@ _KEEP_STATE_OUT = "do that in a callback, and let the loss and the networks only
 
 @dataclass
 class _Reach:
-    """The objects and names that the user's code can reach, or that trusted code can."""
+    """The objects and names that the user's code can reach, or that trusted code can.
+
+    Attributes:
+        owners: the objects whose attributes are reached by name, each with the only names that
+            matter there, or with None if all do.
+    """
 
     users: bool
     names: set[str]
     visited: dict[int, Any] = field(default_factory=dict)
-    owners: list[Any] = field(default_factory=list)  # whose attributes are reached by their names
+    owners: list[tuple[Any, frozenset[str] | None]] = field(default_factory=list)
 
 
 class Guard:
@@ -100,7 +105,7 @@ class Guard:
     ) -> None:
         self.baseline = Baseline(set(varying))
         self.inputs = Inputs(varying.values(), self.baseline.checks, device)
-        self.saw_users_code = self._importing = False
+        self.saw_users_code = self._interrupted = False
         self._entered: set[CodeType] = set()
         self._reached_code: set[CodeType] = set()
         # A layer's mode is watched from the start, since an update may set it for a while.
@@ -144,11 +149,11 @@ class Guard:
         if (code := frame.f_code) is _OWN_DERIVATIVE and torch.is_grad_enabled():
             what = f"{frame.f_locals['cls'].__name__} has a backward pass of its own"
             raise Unsupported(what, "write it with detach(), as in x + (y - x).detach()", frame)
-        if code in self._entered or self._importing:
+        if code in self._entered or self._interrupted:
             return None
-        if code.co_name == "_find_and_load":  # a lazy import is no part of the function
-            self._importing = True
-            return self._leave_import
+        if code.co_name == "_find_and_load" or _handles_a_signal(frame):
+            self._interrupted = True  # a lazy import or a signal is no part of the function
+            return self._leave_interruption
         self._entered.add(code)
         module = frame.f_globals.get("__name__", "__main__")
         if is_users(module):
@@ -160,9 +165,9 @@ class Guard:
             self._learn(code.co_names, self._trusted)
         return None
 
-    def _leave_import(self, frame: FrameType, event: str, argument: Any) -> Any:
-        self._importing = event != "return"
-        return self._leave_import
+    def _leave_interruption(self, frame: FrameType, event: str, argument: Any) -> Any:
+        self._interrupted = event != "return"
+        return self._leave_interruption
 
     def _enter_users(self, code: CodeType, frame: FrameType) -> None:
         generated = code.co_filename == "<string>" and code.co_name.startswith("__")
@@ -194,7 +199,7 @@ class Guard:
             self._learn_all_data()
 
     def _learn_all_data(self) -> None:
-        owners = (x for x in self._users.owners if not isinstance(x, ModuleType))
+        owners = (x for x, _ in self._users.owners if not isinstance(x, ModuleType))
         spaces = [x if isinstance(x, dict) else vars(x) for x in owners]
         data = [k for x in spaces for k, v in x.items() if not hasattr(v, "__get__")]
         self._learn([name for name in data if name[0] != "_"], self._users)
@@ -210,23 +215,27 @@ class Guard:
     def _learn(self, names: Iterable[str], reach: _Reach) -> None:
         if new := set(names) - reach.names:
             reach.names |= new
-            for owner in list(reach.owners):
-                self._read(owner, new, reach)
+            for owner, present in list(reach.owners):
+                if present is None:
+                    self._read(owner, new, reach)
+                elif found := new & present:
+                    self._read(owner, found, reach)
 
     def _read(self, owner: Any, names: set[str], reach: _Reach) -> None:
         """Watches what a dict, an instance, a class or a module has under these names."""
         space = owner if isinstance(owner, dict | type) else vars(owner)
         if reach.users:
             self.baseline.keep(space)
-        else:  # trusted code reads only what is there, or what hides an attribute of the class
-            kind = owner if isinstance(owner, type) else type(owner)
-            names = (vars(owner).keys() & names) | (_attributes(kind) & names)
         for name, value in sorted(self.baseline.entries(space, names).items()) if names else ():
             self._visit(value, reach, name)
 
     def _own(self, owner: Any, reach: _Reach) -> None:
-        reach.owners.append(owner)
-        self._read(owner, set(reach.names), reach)
+        present = None
+        if not reach.users:  # trusted code reads what is there, or what hides a class's attribute
+            kind = owner if isinstance(owner, type) else type(owner)
+            present = _attributes(kind).union(vars(owner))
+        reach.owners.append((owner, present))
+        self._read(owner, set(reach.names) if present is None else reach.names & present, reach)
 
     def _visit(self, thing: Any, reach: _Reach, name: str) -> None:
         if type(thing) in _IMMUTABLE or thing is MISSING or id(thing) in reach.visited:
@@ -357,6 +366,12 @@ class Guard:
         for registry in registries if reach.users else ():
             self.baseline.registry(registry, f"{kind.__name__}'s buffers or weights")
         return kind, *(x for registry in registries for x in registry.values())
+
+
+def _handles_a_signal(frame: FrameType) -> bool:
+    """Whether a function has just been given the frame that it interrupts, as a handler is."""
+    given = (y for x in frame.f_locals.values() for y in (x if type(x) is tuple else [x]))
+    return any(x is frame.f_back for x in given)
 
 
 @functools.lru_cache(256)

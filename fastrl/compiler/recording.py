@@ -15,6 +15,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.optim import Optimizer
 from torch.utils._python_dispatch import _disable_current_modes
 
+from fastrl._extension import core
 from fastrl.compiler.baseline import Address, Slot
 from fastrl.compiler.derivatives import curvature, gradients
 from fastrl.compiler.dispatch import Dispatch
@@ -234,7 +235,7 @@ class Recording(Draws):
             loss.mean(), parameters, allow_unused=True, retain_graph=True
         )
         leaves = [x for x in map(self.tensors.leaf, parameters) if x is not None]
-        found = gradients({self._mean(loss): self.graph.constant(1)}, leaves)
+        found = core.untraced(gradients, {self._mean(loss): self.graph.constant(1)}, leaves)
         return {
             parameter: Result(self._in_shared_memory(self._or_zeros(found, parameter)), gradient)
             for parameter, gradient in zip(parameters, expected, strict=True)
@@ -275,7 +276,7 @@ class Recording(Draws):
                 span = range(at, at := at + parameter.numel())
                 if whole is not None and (leaf := self.tensors.leaf(parameter)) is not None:
                     directions[leaf] = whole.take(span)
-            found = curvature(mean, directions)
+            found = core.untraced(curvature, mean, directions)
             moving = dependents([whole] if whole else [], graph.nodes)
             for node in graph.nodes:
                 node.stage = int(node in moving)
