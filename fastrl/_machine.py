@@ -14,7 +14,7 @@ import psutil
 import torch
 
 _PROCESS = Path("/proc/self")
-_WORTH_CHECKING = 2**26  # bytes; reading the limits takes longer than filling a small array
+WORTH_CHECKING = 2**26  # bytes; reading the limits takes longer than filling a small array
 _THREADS_AT_IMPORT = torch.get_num_threads()
 
 
@@ -48,7 +48,7 @@ def require_memory(size: int, what: str) -> None:
 
     The system hands out memory that it doesn't have, and kills the process once it is used.
     """
-    if size > _WORTH_CHECKING and size > (room := available_memory()):
+    if size > WORTH_CHECKING and size > (room := available_memory()):
         raise MemoryError(
             f"{what} needs at least {size / 1e9:,.1f} GB, and the limit is the "
             f"{room / 1e9:,.1f} GB of memory that is free"

@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import shlex
@@ -22,6 +23,11 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()  # or every later collection walks through all that has been imported
 
 
 @pytest.fixture(autouse=True)

@@ -204,7 +204,7 @@ def test_a_config_that_is_nested_too_deeply_names_the_limit(run):
 def test_a_rollout_that_is_already_in_memory_is_not_counted_again(monkeypatch):
     agent = tiny("a2c").learn(1)
     monkeypatch.setattr(_machine, "available_memory", lambda: 0)
-    monkeypatch.setattr(_machine, "_WORTH_CHECKING", 0)
+    monkeypatch.setattr(_machine, "WORTH_CHECKING", 0)
     assert agent.learn(1).steps == 64
 
 

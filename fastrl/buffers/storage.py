@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fastrl._machine import available_memory
+from fastrl._machine import WORTH_CHECKING, available_memory
 from fastrl.files.state_file import PathLike
 
 LARGE_SAMPLE = 2**14  # rows; beside a smaller sample, a look at the free memory would be slow
@@ -25,6 +25,8 @@ def require_room(size: int, mmap_dir: PathLike | None, what: str) -> None:
     """
     if mmap_dir is not None and not Path(mmap_dir).is_dir():
         raise NotADirectoryError(f"mmap_dir must be an existing folder, got {mmap_dir}")
+    if mmap_dir is None and size <= WORTH_CHECKING:
+        return
     room = available_memory() if mmap_dir is None else shutil.disk_usage(mmap_dir).free
     if size > room:
         where = "of memory; mmap_dir= keeps rows on disk" if mmap_dir is None else f"in {mmap_dir}"
