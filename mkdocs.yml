@@ -46,9 +46,6 @@ plugins:
           options:
             allow_inspection: false # the source is read, so the site builds without torch
             extensions: [docs/tools/public_api.py]
-            docstring_options: # one entry of Args may describe several arguments
-              warn_unknown_params: false
-              warn_missing_types: false
             docstring_section_style: list
             filters: ["!^_", "^__(call|getitem|iter|len)__$"]
             members_order: source

@@ -46,7 +46,10 @@ def draw_curves(rows: list[tuple[str, str, Any]], folder: Path, out: Path) -> No
 
 
 def draw_speeds(groups: dict[str, dict[str, dict[str, float]]], out: Path) -> None:
-    """From each kind of environment's workloads, and each contender's steps a second on them."""
+    """From each kind of environment's workloads, and each contender's steps a second on them.
+
+    Each workload has a scale of its own, since their speeds differ by thousands of times.
+    """
     heights = [sum(map(len, workloads.values())) + len(workloads) for workloads in groups.values()]
     figure = Figure(figsize=(9.5, 1.2 + 0.2 * sum(heights)), dpi=110, layout="constrained")
     panels = figure.subplots(len(groups), squeeze=False, height_ratios=heights)[:, 0]
@@ -55,18 +58,19 @@ def draw_speeds(groups: dict[str, dict[str, dict[str, float]]], out: Path) -> No
         for rates in workloads.values():
             ticks.append(at + (len(rates) - 1) / 2)
             for name, rate in rates.items():
-                bars = axes.barh(at, rate, 0.9, color="#0072B2" if name == "fastrl" else "#BBBBBB")
+                color = "#0072B2" if name == "fastrl" else "#BBBBBB"
+                bars = axes.barh(at, rate / max(rates.values()), 0.9, color=color)
                 axes.bar_label(bars, [f"{name}: {rate:,.0f}"], padding=4, fontsize=8.5)
                 at += 1
             at += 0.8
         axes.set_yticks(ticks, workloads)
         axes.invert_yaxis()
-        axes.margins(x=0.2, y=0.02)
+        axes.margins(x=0.32, y=0.02)
         axes.set_xticks([])
         axes.set_title(title, loc="left", fontsize=11)
         axes.spines[["top", "right", "bottom"]].set_visible(False)
     figure.suptitle(
-        "Training steps a second on one core (longer is faster)",
+        "Training steps a second on one core (longer is faster, and each pair has its own scale)",
         x=0.01,
         ha="left",
         fontweight="bold",
