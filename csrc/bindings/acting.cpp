@@ -1,3 +1,4 @@
+// Binds a policy that acts through a rollout, and the map from its draws to environments' actions.
 #include <pybind11/stl.h>
 
 #include <numeric>

@@ -1,5 +1,5 @@
-// One checked view of a NumPy array or a torch tensor. Every pointer that the core gets comes
-// through here.
+// One checked view of a NumPy array or a torch tensor on the CPU. The core gets its pointers to
+// arrays through here, except for CUDA tensors, which cuda.cpp checks.
 #pragma once
 
 #include <pybind11/pybind11.h>
@@ -53,7 +53,6 @@ class Array {
   // The product of all axes but the last `but`.
   [[nodiscard]] Index leading_size(size_t but) const;
   [[nodiscard]] bool overlaps(const Array& other) const;
-  [[nodiscard]] py::handle object() const { return object_; }
 
   // Each throws unless the array has `size` elements of that type.
   template <class T>
@@ -68,7 +67,7 @@ class Array {
   }
   [[nodiscard]] const uint8_t* flags(Index size) const;
   [[nodiscard]] Numbers numbers(Index size) const;
-  // Of any numeric dtype. Write to them only if the array is writable.
+  // The array's bytes, whatever its numeric dtype. Write to them only if the array is writable.
   [[nodiscard]] std::span<std::byte> bytes() const {
     return {static_cast<std::byte*>(data_), static_cast<size_t>(size_ * item_bytes_)};
   }
@@ -102,7 +101,7 @@ py::handle torch_dtype(DType dtype);
 // A new CPU tensor of shape [*rows, *shape].
 py::object empty_tensor(std::optional<Index> rows, std::span<const Index> shape, py::handle dtype);
 
-// Null for None.
+// Both return null for None, and otherwise check as `flags` and `read` do.
 inline const uint8_t* optional_flags(py::handle object, const char* name, Index size) {
   return object.is_none() ? nullptr : Array(object, name).flags(size);
 }

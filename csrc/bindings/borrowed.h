@@ -21,7 +21,8 @@ class Borrowed {
     pointers_.resize(tensors.size());
   }
 
-  // The pointers hold as long as `aliases` lives, whatever becomes of torch's own tensors.
+  // `aliases` keeps the storages alive, so the pointers hold even if torch's own tensors move to
+  // others. They don't hold if a storage itself is reallocated, as by share_memory_().
   struct View {
     py::list aliases;
     std::vector<float*> pointers;

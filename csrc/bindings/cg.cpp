@@ -1,4 +1,5 @@
-// Like the scans, the dense solve declines arguments that aren't ready for the kernel.
+// Binds conjugate gradient, on dense matrices or on products that Python computes. Like the scans,
+// the dense solve returns None for arguments that aren't ready for the kernel.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -27,7 +28,7 @@ std::optional<CgSettings<T>> read_settings(Index n, py::handle steps, py::handle
   return CgSettings<T>{n, *max_steps, static_cast<T>(*relative), static_cast<T>(*added)};
 }
 
-// The four results, new and of b's kind.
+// The four results, as new tensors if b is a tensor and otherwise as new arrays.
 template <class T>
 struct Results {
   explicit Results(const Array& b) : systems(b.leading_size(1)), size(b.size()) {
@@ -48,7 +49,8 @@ struct Results {
   int8_t* status;
 };
 
-// In groups that are whole vectors at every width, so the bits don't depend on the threads.
+// Solves the systems in groups that are whole vectors at every width, so the bits don't depend on
+// the threads.
 template <class T>
 void launch(const CgBatch<T>& all, int threads, Interrupt* interrupt) {
   const Index n = all.settings.n;

@@ -211,7 +211,7 @@ class CudaCalls {
     return columns;
   }
 
-  // From None, or (sums, least, largest, winner, alpha).
+  // `described` is None, or (sums, least, largest, winner, alpha).
   [[nodiscard]] cuda::SumTree view_tree(const RingDescription& ring,
                                         const py::object& described) const {
     cuda::SumTree tree{};

@@ -48,7 +48,8 @@ class Descent {
   Descent(const py::object& program, const py::object& for_short, const py::tuple& inputs,
           Index samples, const py::object& order, Index batch_size);
 
-  // It needs no GIL. The sums of all minibatches are then in the reports of `whole`.
+  // Takes the steps, and needs no GIL. The sums of all minibatches are then in the reports of
+  // `whole`.
   Outcome run(std::vector<double>& rates, uint64_t key, const Steering* steering,
               Interrupt& interrupt);
 

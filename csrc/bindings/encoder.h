@@ -14,9 +14,9 @@ struct BoundEncoder {
   double clip;
 
   [[nodiscard]] Index features() const;
-  // With the statistics as they are now.
+  // Returns an encoder with a copy of the statistics as they are now.
   [[nodiscard]] Encoder view() const;
-  // One array a leaf, each of `rows` rows.
+  // `arrays` must hold one array of `rows` rows for each leaf.
   [[nodiscard]] std::vector<Numbers> view_observations(const py::tuple& arrays, Index rows) const;
 };
 

@@ -79,7 +79,7 @@ bool each_part(PyObject* form, PyObject* value, const Use& use) {  // NOLINT(mis
   return true;
 }
 
-// Moves the flags of a vector or a list to the front of `room`, which then begins after them.
+// Copies the flags of a vector or a list to the front of `room`, which then begins after them.
 bool take_flags(PyObject* value, std::span<uint8_t>& room) {
   const auto take = [&](double flag) {
     if (room.empty() || (flag != 0 && flag != 1)) return false;

@@ -20,8 +20,8 @@ std::optional<double> number_in(PyObject* value);
 // Hands out the rows of a table as actions that the environment may keep.
 class ActionRows {
  public:
-  // The form's numbers count among the `examples`: an array like that part, or None for an int. If
-  // there are several parts, the table holds them side by side in float64.
+  // The form's numbers are indices into `examples`, each an array like that part, or None for an
+  // int. If the form is a dict or a tuple, the table holds the parts side by side in float64.
   ActionRows(const py::array& table, Index rows, py::handle form, const py::tuple& examples);
 
   [[nodiscard]] py::object operator[](Index row) const;

@@ -1,3 +1,4 @@
+// Binds the compiled environments, and steps them through a rollout with no Python.
 #include <pybind11/stl.h>
 
 #include <algorithm>
@@ -60,7 +61,7 @@ class CompiledStepper {
     run_interruptibly([&](Interrupt& interrupt) { roll(actor, table, interrupt); });
   }
 
-  // The same again and again, each time from the observations that the last rollout ended with.
+  // Returns what repeats `run`, each time from the observations that the last rollout ended with.
   Collecting continuing(Stepwise& actor, py::handle actions) {
     return {[this, &actor, table = actions_of(actor, actions)](Interrupt& interrupt) {
       const Index size = envs_.count * envs_.env.obs_size;

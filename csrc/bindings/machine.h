@@ -14,7 +14,7 @@ struct BoundProgram {
   Borrowed tensors;
 };
 
-// It works on the memory that the tensors had when it was made.
+// A machine for a BoundProgram. It works on the memory that the tensors had when it was made.
 struct BoundMachine {
   explicit BoundMachine(const py::object& bound);
 
@@ -26,11 +26,11 @@ struct BoundMachine {
 
 struct Rows : Order {
   std::vector<Table> inputs;
-  std::vector<std::vector<TablePart>> parts;  // of those inputs that have any
+  std::vector<std::vector<TablePart>> parts;  // the parts of those inputs that have any
 };
 
-// An input in a tuple of its own has a row for each position of the order, and not for each sample.
-// One that is no array has its `parts`, which it keeps.
+// An input that is wrapped in a tuple has a row for each position of the order, and not for each
+// sample. An input that is no array has an attribute `parts`, whose arrays it must keep alive.
 Rows view_rows(const Program& program, const py::tuple& tables, Index samples, py::handle order);
 Table view_input(py::handle table, Index size);
 std::vector<Table> view_outputs(const Program& program, const py::tuple& tables, Index rows);

@@ -1,3 +1,4 @@
+// The extension module fastrl._core, which fastrl/_core.pyi documents.
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 

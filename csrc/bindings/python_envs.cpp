@@ -71,7 +71,7 @@ class ListStepper {
     }
   }
 
-  // False unless the episode goes on, and nothing needs converting.
+  // Writes a step's result. False unless the episode goes on, and nothing needs converting.
   bool write_ordinary(PyObject* result, Index env) {
     if (!obs_ || !PyTuple_CheckExact(result) || PyTuple_GET_SIZE(result) != 5) return false;
     const auto item = [result](int k) { return PyTuple_GET_ITEM(result, k); };
@@ -86,7 +86,8 @@ class ListStepper {
     return true;
   }
 
-  // It takes the sources in the order of fastrl/envs/masks.py.
+  // Looks for a mask in the info, the environment's method and the observation, in the order of
+  // fastrl/envs/masks.py. False leaves the step to Python.
   bool write_mask(PyObject* obs, PyObject* info, Index env, Index row) {
     static PyObject* const kMask = PyUnicode_InternFromString("action_mask");
     auto mask = py::reinterpret_borrow<py::object>(PyDict_GetItem(info, kMask));

@@ -131,7 +131,8 @@ py::tuple replay_at(BoundReplay& self, py::handle indices) {
   });
 }
 
-// False, with nothing changed, unless they are int64 and float vectors of one length.
+// False, with nothing changed, unless the ids are an int64 vector and the priorities a float vector
+// of the same length.
 bool update_priorities(BoundReplay& self, py::handle id, py::handle priority) {
   const std::optional<Array> ids = Array::view(id);
   const std::optional<Array> values = Array::view(priority);

@@ -1,4 +1,5 @@
-// fastrl/buffers/replay.py holds a lock around every call, and checks and converts the arguments.
+// The replay buffer as Python sees it. fastrl/buffers/replay.py holds a lock around each of its own
+// calls, and checks and converts the arguments.
 #pragma once
 
 #include "bindings/fields.h"

@@ -1,4 +1,5 @@
-// fastrl/buffers/ring.py holds a lock around every call, and converts what add() declines.
+// The ring buffer as Python sees it. fastrl/buffers/ring.py holds a lock around every call, and
+// converts what add() declines.
 #include <pybind11/stl.h>
 
 #include <algorithm>
@@ -134,8 +135,8 @@ class BoundRing {
   py::object storage_;
   std::vector<py::str> names_;
   std::vector<Field> fields_;
-  std::vector<std::byte>
-      draft_;  // a row is put together here, so that a refused one leaves no trace
+  // A row is put together here, so that a refused one leaves no trace.
+  std::vector<std::byte> draft_;
   py::tuple numpy_scalars_;
 };
 

@@ -24,7 +24,7 @@ class Snapshot {
     save_in_place();
   }
 
-  // For a caller without the GIL. It goes by where the tensors lay at the last `save`.
+  // Saves without the GIL, from where the tensors lay at the last `save`.
   void save_in_place() const {
     each([](float* tensor, std::byte* saved, Index bytes) { std::memcpy(saved, tensor, bytes); });
   }

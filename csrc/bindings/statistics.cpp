@@ -1,3 +1,4 @@
+// Binds the running moments, shuffles, checks and episode counts of machine/statistics.h.
 #include "machine/statistics.h"
 
 #include <pybind11/numpy.h>

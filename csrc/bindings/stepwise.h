@@ -1,3 +1,4 @@
+// The interfaces through which the core's loops act and collect without calling Python.
 #pragma once
 
 #include <functional>
@@ -9,7 +10,7 @@
 
 namespace fastrl {
 
-// What acts in a rollout, on tables that it was bound to. It needs no GIL.
+// A policy that acts step by step in a rollout, on tables that it was bound to. It needs no GIL.
 struct Stepwise {
   Stepwise() = default;
   Stepwise(const Stepwise&) = delete;
@@ -18,13 +19,14 @@ struct Stepwise {
 
   virtual void act(Index step, Interrupt& interrupt) = 0;
 
-  // Begins another rollout on the same tables. Only a policy whose weights stand still can.
+  // Begins another rollout on the same tables. That needs a policy whose weights don't change
+  // during a rollout.
   virtual void begin(const Encoder& /*encoder*/, uint64_t /*key*/) {
     throw std::invalid_argument("this actor can't begin again");
   }
 
   Index steps = 0;
-  // About how many numbers a step touches; 0 if Python may not run between its steps.
+  // About how many numbers a step touches. ListStepper refuses an actor that leaves this at 0.
   Index step_size = 0;
 };
 

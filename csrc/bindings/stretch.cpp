@@ -1,5 +1,5 @@
-// On-policy iterations whose steps are known beforehand. fastrl/agent/on_policy.py defines one, and
-// fastrl/_core.pyi describes the arguments.
+// A stretch: on-policy iterations whose descents are known beforehand, so that they need no Python.
+// fastrl/agent/on_policy.py defines an iteration, and fastrl/_core.pyi describes the arguments.
 #include <pybind11/stl.h>
 
 #include <algorithm>
@@ -132,8 +132,8 @@ class Stretch {
 
   RunningMoments scale;
   int64_t iteration;
-  Index steps = 0;  // of the gradient
-  Episodes ended;   // in `run`
+  Index steps = 0;  // the gradient steps taken
+  Episodes ended;   // the episodes that have ended in `run`
 
  private:
   [[nodiscard]] Index rows() const {
@@ -184,7 +184,8 @@ class Stretch {
     return ordinary;
   }
 
-  // False, with nothing changed, wherever the definition would raise or warn.
+  // Learns from the rollout. Wherever the iteration in Python would raise or warn, this undoes the
+  // update and returns false.
   bool learn(const double* discounted, const int64_t* shuffle_keys, std::vector<double>& rates,
              Interrupt& interrupt) {
     if (!is_ordinary()) return false;

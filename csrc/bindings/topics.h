@@ -1,4 +1,4 @@
-// Each adds one topic to the module. fastrl/_core.pyi documents what they bind.
+// Each of these functions adds one topic to the module. fastrl/_core.pyi documents what they bind.
 #pragma once
 
 #include <pybind11/pybind11.h>

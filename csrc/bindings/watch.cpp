@@ -50,7 +50,7 @@ class Watch {
                   direct ? getter : py::object()});
   }
 
-  // Watches all that another does, from where that began.
+  // Watches all that `other` does, against the values that `other` first saw.
   void include(const Watch& other) {
     for (const Entries& entries : other.dicts_) add(entries);
     for (const Attribute& attribute : other.attributes_) add(attribute);
@@ -92,11 +92,14 @@ class Watch {
     py::dict dict;
     std::vector<std::pair<py::object, py::object>> items;  // a null value is a missing key
     Py_ssize_t size;                                       // -1 where it isn't watched
-    mutable uint64_t version = 0;                          // when they were last found the same
+    // The dict's version when the items last matched.
+    mutable uint64_t version = 0;
   };
   struct Attribute {
     py::object owner, name, value;
-    py::object getter;  // of a compiled class, which is twice as fast as a search by name; or null
+    // The attribute's descriptor in a compiled class, or null. Calling it is twice as fast as a
+    // search by name.
+    py::object getter;
   };
 
   // What is watched twice from the same value is looked at once.
@@ -171,7 +174,8 @@ void take_part_in_collection(PyHeapTypeObject* type) {
   };
 }
 
-// Unlike sys.settrace(None), this doesn't make Python 3.12 instrument all of its code again.
+// Calls a function out of sight of any trace function. Unlike sys.settrace(None), this doesn't make
+// Python 3.12 instrument all of its code again.
 py::object untraced(const py::object& function, const py::args& arguments) {
   PyThreadState* const thread = PyThreadState_Get();
   PyThreadState_EnterTracing(thread);  // as for a trace function, which is not traced itself

@@ -35,10 +35,10 @@ struct Steps {
 struct Priorities {
   SumTree tree;
   double alpha;
-  double largest = 1;  // so far, before the exponent; a new row gets it
+  double largest = 1;  // the largest priority so far, before the exponent; a new row gets it
 };
 
-// The observation's first column, where that is a stack of frames; all 0 otherwise.
+// The sizes of the observation's first column, where that is a stack of frames; both 0 otherwise.
 struct Stack {
   Index frame_bytes = 0, rest_bytes = 0;  // of the oldest frame, and of the others together
 };
@@ -61,7 +61,7 @@ class Replay {
   void use_finals(std::byte* finals, Index slots);
   [[nodiscard]] Index spare_finals() const { return std::ssize(free_); }
 
-  // One row of `steps`, as the next step of this environment. Needs a spare final.
+  // Adds one row of `steps` as the next step of this environment. It needs a spare final.
   void add(Index env, const Steps& steps, Index row);
 
   // Draws ids, and their importance weights.
@@ -81,7 +81,8 @@ class Replay {
   // Checks everything before it changes anything. Rows since overwritten are skipped.
   void update_priorities(std::span<const int64_t> ids, std::span<const double> given);
 
-  // After the ring's rows and the finals were filled from a file; throws if they are unsound.
+  // Resumes after the ring's rows and the finals were filled from a file. Throws if they are
+  // unsound.
   void restore(int64_t added, std::vector<int64_t> open_rows, std::span<const double> weights);
 
   Ring ring;

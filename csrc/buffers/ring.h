@@ -29,7 +29,8 @@ class Ring {
   [[nodiscard]] Index size() const { return std::min<Index>(added_, capacity); }
   [[nodiscard]] int64_t oldest() const { return added_ - size(); }
 
-  // For a row that is held, or the next to be added. These take no division.
+  // `id` must be that of a row that is held, or of the next to be added. Keeping `lap_` saves these
+  // functions a division.
   [[nodiscard]] Index slot(int64_t id) const { return id - lap_ + (id < lap_ ? capacity : 0); }
   [[nodiscard]] std::byte* row(int64_t id) const { return rows + slot(id) * row_bytes; }
   [[nodiscard]] int64_t id_in(Index slot) const {

@@ -11,8 +11,8 @@
 
 namespace fastrl {
 
-// It is no part of OpenMP's pool, within whose regions the user's own torch code would lose its
-// threads. A job runs on this one thread alone.
+// The thread is not one of OpenMP's pool, because the user's own torch code would lose its threads
+// inside a parallel region. A job runs on this one thread alone.
 class Background {
  public:
   Background() = default;
@@ -20,10 +20,10 @@ class Background {
   Background& operator=(const Background&) = delete;
   ~Background();
 
-  // False in a forked child, and while cores are scarce.
+  // Whether a job is worth starting: `threads_available` holds, and cores aren't scarce.
   [[nodiscard]] static bool available();
 
-  // Call `wait` between two of these.
+  // Starts a job on the thread. Call `wait` before starting another.
   void start(std::function<void()> job);
 
   // Returns when no job is under way, with whatever the last one threw.
@@ -39,7 +39,7 @@ class Background {
   double took_ = 0;  // the last job's processor time
   std::atomic<State> state_{kIdle};
   std::unique_ptr<std::thread> thread_;
-  pid_t process_ = 0;  // the one that has the thread
+  pid_t process_ = 0;  // the process that started the thread
 };
 
 }  // namespace fastrl

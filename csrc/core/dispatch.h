@@ -14,7 +14,7 @@ const Kernels& kernels();
 std::vector<std::string> simd_levels();
 std::string simd_level();
 
-// "auto" is the widest level that is on by default. Throws for a level that can't run here.
+// "auto" is the widest level, except that Zen 4 gets AVX2. Throws for a level that can't run here.
 void set_simd_level(const std::string& name);
 
 }  // namespace fastrl

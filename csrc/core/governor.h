@@ -13,8 +13,8 @@ inline double seconds(clockid_t clock = CLOCK_MONOTONIC) {
 }
 
 // Where cores are scarce, a thread waits whole time slices for another that the system has
-// descheduled. So each gain is booked, and after a net loss the caller works alone for many times
-// as long. No result depends on this.
+// descheduled. So callers book the seconds that other threads saved or cost them, and after a net
+// loss they work alone for many times as long as that loss. No result depends on this.
 class Governor {
  public:
   static Governor& of_this_thread() {

@@ -12,7 +12,7 @@ struct Interrupted : std::exception {};
 // Lets a long computation notice Ctrl-C.
 class Interrupt {
  public:
-  // One that is never requested.
+  // Makes an interrupt that is never requested.
   Interrupt() : Interrupt([] { return false; }) {}
 
   // `poll` returns true to stop. It runs only on the constructing thread, and seldom.

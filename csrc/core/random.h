@@ -26,7 +26,7 @@ struct Random {
   double uniform() { return static_cast<double>(next() >> 11U) * 0x1p-53; }
 };
 
-// Unrelated keys for numbered uses of one key.
+// Derives the key for one numbered use of `key`. Different numbers give unrelated keys.
 inline uint64_t subkey(uint64_t key, int64_t number) {
   return Random{key ^ Random{static_cast<uint64_t>(number)}.next()}.next();
 }

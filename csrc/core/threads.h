@@ -1,4 +1,4 @@
-// The one place where work is spread over threads.
+// The one place where work is spread over OpenMP's threads.
 #pragma once
 
 #include "core/index.h"
@@ -7,10 +7,11 @@ namespace fastrl {
 
 constexpr double kUsualPace = 35e9;  // a core's multiply-adds a second
 
-// Multiply-adds that take about 40 microseconds; on less, threads save too little.
+// This many multiply-adds take about 40 microseconds. On less work, threads save too little.
 constexpr Index kWorthThreads = 1'500'000;
 
-// False without OpenMP, and in a forked child, where a parallel region would hang.
+// False without OpenMP, under a WorkingAlone, and in a forked child, where a parallel region would
+// hang.
 bool threads_available();
 
 // While one of these lives, its thread shares out none of its work.

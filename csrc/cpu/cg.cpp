@@ -26,8 +26,8 @@ T finish(const CgSystem<T>& system) {
   return steps_of(system).finish();
 }
 
-// Bound by loads from whichever cache holds the matrix. A last, partial vector of rows or of
-// columns overlaps the one before it.
+// Computes out = a v, which is bound by loads from whichever cache holds the matrix. A last,
+// partial vector of rows or of columns overlaps the one before it.
 template <class T>
 void multiply(const T* a, const T* v, T* out, Index n) {
   using V = Vec<T>;
@@ -60,7 +60,7 @@ const T* aligned(const T* a, Index n, T (&copy)[Room]) {
   return copy;
 }
 
-// All steps of one system before the next, so that its matrix comes from memory once.
+// Takes all steps of system k before the next begins, so that its matrix comes from memory once.
 template <class T>
 void solve_one(const CgBatch<T>& batch, Index k) {
   const Index n = batch.settings.n;
@@ -109,7 +109,7 @@ FASTRL_INLINE void interleave(const From& from, Index size, T* to) {
   }
 }
 
-// Systems [first, first + count), a lane each. Spare lanes repeat the last.
+// Solves systems [first, first + count), one in each lane. Spare lanes repeat the last system.
 template <class T, class Size>
 void solve_across(const CgBatch<T>& batch, Index first, Index count, Size n) {
   using V = Vec<T>;

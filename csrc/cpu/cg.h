@@ -38,17 +38,17 @@ template <class T>
 struct CgBatch {
   CgSettings<T> settings;
   Index systems;
-  bool across;  // a system a lane, which needs n <= kCgAcrossLimit
+  bool across;  // each lane solves a system of its own, which needs n <= kCgAcrossLimit
   const T* a;
   Index a_stride;  // 0 where all systems share one matrix
   const T* b;
-  const T* x0;  // may be null, as may the next
+  const T* x0;  // may be null, as may the preconditioner
   const T* preconditioner;
   T* x;
   T* residual;
   int64_t* steps;
   int8_t* status;
-  T* scratch;  // 3 n
+  T* scratch;  // room for 3 n numbers
 };
 
 constexpr Index kCgAcrossLimit = 16;

@@ -1,4 +1,5 @@
-// All three products are bound by arithmetic, and keep a tile in registers as matmul.h does.
+// A convolution's output and its two gradients. All three products are bound by arithmetic, and
+// keep a tile in registers as matmul.h does.
 #include "cpu/kernels.h"
 #include "cpu/matmul.h"
 #include "cpu/special.h"
@@ -12,9 +13,9 @@ FASTRL_INLINE const float* line_of(const float* x, int32_t feature) {
   return feature < 0 ? kPadding : x + feature * kBlockRows;
 }
 
-// One row would leave most lanes idle, so there the positions lie along them. Each sum keeps its
-// order, and thus its bits.
-constexpr Index kSide = 64;  // of the patches' panel, and of that of the sums
+// A single row would leave most lanes idle, so `forward_one_row` lays the positions along them.
+// Each sum keeps its order, and thus its bits.
+constexpr Index kSide = 64;  // the side of both square panels below
 
 struct Square {
   alignas(64) float patches[kSide * kSide];
@@ -63,7 +64,7 @@ void forward_one_row(const Convolution& layer, const float* x, float* y) {
 constexpr Index kRows = kLanes > 8 ? kBlockRows : 2 * kLanes;  // rows, as in a product's tile
 constexpr Index kDepth = 4608 / kRows;
 
-// Adds the terms from k on of one position's sums, for `width` rows.
+// Adds up to kDepth terms, from term k on, to the sums of position p, for `width` rows.
 void add_panel(const Convolution& layer, const float* x, float* y, Index p, Index k, Index width) {
   alignas(64) float panel[kDepth * kRows];
   const Index depth = least(kDepth, layer.depth - k);

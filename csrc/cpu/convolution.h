@@ -22,8 +22,8 @@ struct Convolution {
 struct ConvolutionKernels {
   void (*forward)(const Convolution& layer, const float* x, float* y, Index rows);
 
-  // Both take dy, the gradient before the activation. The second writes, or with `add` adds, a sum
-  // over the rows.
+  // Both gradients take dy, the gradient before the activation. The weight's is a sum over the
+  // rows, which is written to `to`, or with `add` added to it.
   void (*input_gradient)(const Convolution& layer, const float* dy, float* dx, Index rows);
   void (*weight_gradient)(const Convolution& layer, const float* dy, const float* x, Index rows,
                           bool add, float* to);

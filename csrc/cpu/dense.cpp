@@ -201,8 +201,8 @@ void total(float* x, Index features, Index rows, bool add, float* to) {
   dot_features(x, features, kOnes.values, rows, add, to, 1);
 }
 
-// This product sums over rows, which lie along the lanes. Wide layers pay for turning x on its
-// side; narrow ones, and the inputs left over after whole vectors, take dot products instead.
+// This product sums over rows, which lie along the lanes. For a wide layer it is worth transposing
+// x first. Narrow layers, and the inputs left over after whole vectors, take dot products instead.
 void outer(float* dy, Index outputs, float* x, Index inputs, Index rows, bool add, float* weight) {
   clear_tail(dy, outputs, rows);
   const Index wide = outputs < 8 ? 0 : inputs / kLanes * kLanes;

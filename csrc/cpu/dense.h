@@ -15,8 +15,8 @@ namespace fastrl {
 
 constexpr Index kBlockRows = 64;
 
-// Rounded up to cache lines of floats, which are whole vectors at every width. Static, because
-// kernels of every instruction set call it.
+// Rounds a count of floats up to whole cache lines, which are whole vectors at every width. It is
+// static because kernels of every instruction set call it (see vec.h).
 static constexpr Index whole_lines(Index floats) { return (floats + 15) / 16 * 16; }
 
 enum class Activation : uint8_t { kNone, kTanh, kRelu, kElu };
@@ -30,11 +30,11 @@ struct Dense {
 };
 
 struct DenseKernels {
-  // Block <- rows index[0..rows) of a row-major table.
+  // Copies rows index[0..rows) of a row-major table into a block.
   void (*gather)(const float* table, Index features, const int64_t* index, Index rows,
                  float* block);
 
-  // The same from a table of bytes, each over the divisor.
+  // Gathers from a table of bytes, and divides each by the divisor.
   void (*gather_bytes)(const uint8_t* table, Index features, float divisor, const int64_t* index,
                        Index rows, float* block);
 
@@ -43,8 +43,8 @@ struct DenseKernels {
 
   void (*forward)(const Dense& layer, const float* x, float* y, Index rows);
 
-  // The same for at most `narrow_rows`. `pack` writes the bias and then the transposed weight, in
-  // rows of whole_lines(outputs) floats.
+  // `forward_narrow` is `forward` for at most `narrow_rows` rows. It reads what `pack` writes: the
+  // bias and then the transposed weight, in rows of whole_lines(outputs) floats.
   Index narrow_rows;
   void (*pack)(const Dense& layer, float* packed);
   void (*forward_narrow)(const Dense& layer, const float* packed, const float* x, float* y,

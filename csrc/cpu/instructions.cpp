@@ -17,7 +17,8 @@ FASTRL_INLINE Floats fraction(Bits x) {
   return __builtin_convertvector(__builtin_bit_cast(Vec<int32_t>, x >> 8U), Floats) * 0x1p-24F;
 }
 
-// out[n] = element first + n * stride of a draw. Each depends on its key and its place alone.
+// out[n] = element first + n * stride of a random draw. Each element depends on its key and its
+// place alone.
 void draw(uint64_t key, Index number, bool normal, Index first, Index stride, Index count,
           float* out) {
   constexpr uint32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
@@ -28,7 +29,7 @@ void draw(uint64_t key, Index number, bool normal, Index first, Index stride, In
   for (Index n = 0; n < count; n += kLanes) {
     const Bits place = scrambled(lanes + (static_cast<uint32_t>(first + n * stride) + low));
     Floats u = fraction(scrambled(place ^ high));
-    if (normal) {  // Box and Muller's, with the sine over half a turn by its series
+    if (normal) {  // the Box-Muller transform, with the sine over half a turn by its series
       const Floats radius = sqrt(-2.F * log(1.F - u));
       const Floats x = (fraction(scrambled(place + ~high)) - 0.5F) * kPi;
       const Floats z = x * x;
@@ -218,7 +219,7 @@ void place(const float* x, Index features, const float* index, Index rows, float
   }
 }
 
-// The instructions whose operand y is an index.
+// Runs an instruction whose operand y is an index. False if an index is out of range.
 bool indexed(const Instruction& i, const Frame& frame) {
   float* out = address(frame, i.out);
   float* x = address(frame, i.x);

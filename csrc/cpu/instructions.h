@@ -31,7 +31,7 @@ namespace fastrl {
   /* x times the slope at the output y */ \
   X(kTanhSlope, "tanh_slope") X(kReluSlope, "relu_slope") X(kEluSlope, "elu_slope") \
   X(kSigmoidSlope, "sigmoid_slope") \
-  /* Of the cells of a loop: x y + z, and x y times the slope at the output z */ \
+  /* Fused for the gates in a loop: x y + z, and x y times the slope at the output z */ \
   X(kMulAdd, "mul_add") X(kMulSigmoidSlope, "mul_sigmoid_slope") X(kMulTanhSlope, "mul_tanh_slope") \
   /* x times the slope at the input y */ \
   X(kSiluSlope, "silu_slope") X(kGeluSlope, "gelu_slope")
@@ -86,7 +86,7 @@ enum class Operation : uint8_t { FASTRL_OPERATIONS(FASTRL_ENUMERATOR) };
 enum class Opcode : uint8_t { FASTRL_OPCODES(FASTRL_ENUMERATOR) };
 #undef FASTRL_ENUMERATOR
 
-// Where an operand lies. Torch's tensors follow, by their number.
+// The memory in which an operand lies. Torch's tensor number k is kTensors + k.
 enum Memory : int8_t {
   kAbsent = -1,
   kScratch,  // row values of the block under way
@@ -97,7 +97,8 @@ enum Memory : int8_t {
   kTensors
 };
 
-// In floats. A step of 0 from one feature to the next broadcasts the first.
+// `at` is the offset of the first feature and `step` the distance to the next, both in floats. A
+// step of 0 broadcasts the first feature.
 struct Operand {
   int32_t memory, step;
   Index at;
@@ -117,7 +118,7 @@ struct Instruction {
 struct TablePart {
   const void* data;
   Index features;
-  float divisor;  // of its bytes; 0 if it holds floats
+  float divisor;  // what its bytes are divided by; 0 if it holds floats
 };
 
 // A row-major table that code reads or writes.
@@ -125,23 +126,23 @@ struct Table {
   enum Kind : uint8_t { kFloats, kIntegers, kFlags, kParts };
   void* data;  // a null output isn't wanted; with kParts, the TableParts that make up an input
   Kind kind;
-  bool in_order;  // its rows are the order's positions, and not the samples found there
+  bool in_order;  // it has a row for each position of the order, and not for each sample
 };
 
 // What code runs on: one block of a batch, or nothing but shared values.
 struct Frame {
   float* const* memory;
-  const int32_t* indices;  // an instruction's begin at `which`
+  const int32_t* indices;  // all instructions' indices; each one's begin at its `which`
   const Table* inputs;
   const Table* outputs;
   const int64_t* order;  // the sample at each position; null is the position itself
-  Index position, rows;  // of the block's first row, and how many it has
+  Index position, rows;  // the position of the block's first row, and its count of rows
   Index first, batch;    // that row's number in its batch, and the batch's size
-  uint64_t key;          // of the noise
+  uint64_t key;          // the key of the random draws
   bool add;              // the sums go on from an earlier block
   // Each kLinear's weights as DenseKernels::forward_narrow reads them, or null.
   const float* const* narrow;
-  const Index* records;  // of the block's rows
+  const Index* records;  // the record of each of the block's rows
   Index record_size;
 };
 

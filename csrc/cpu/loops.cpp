@@ -21,8 +21,8 @@ struct Step {
   }
 
   const Frame& frame;
-  Index scratch_size;  // of a row
-  Index first, rows;   // its records
+  Index scratch_size;  // the floats of scratch that each row has
+  Index first, rows;   // the step's first record, and its count of rows
 };
 
 // Every operand has room for whole vectors. The lanes after its last feature may hold anything.
@@ -45,7 +45,7 @@ FASTRL_INLINE void map(const Function& function, Index features, Index first, In
   }
 }
 
-// `other` is the step that ran before this one. Sequences that it lacks begin with x.
+// `other` is the step that ran before this one. A sequence that has no row there begins with x.
 void carry(const Instruction& i, const Step& step, const Step& other) {
   const auto same = [](Floats x, Floats, Floats) { return x; };
   const Index going_on = least(other.rows, step.rows);
@@ -55,7 +55,7 @@ void carry(const Instruction& i, const Step& step, const Step& other) {
   map(same, i.features, going_on, step.rows, step(i.out), x, x, x);
 }
 
-// A panel of the matrix at a time, so that it stays in the first-level cache for all rows.
+// Takes a panel of the matrix at a time, so that it stays in the first-level cache for all rows.
 void multiply(const Instruction& i, const Step& step) {
   constexpr Index kPanel = 64;
   const Rows x = step(i.x);
@@ -142,7 +142,8 @@ void input(const Instruction& i, const Step& step, const Index* rows) {
   }
 }
 
-// A row's values are flat vectors, as shared ones are.
+// In a loop, a row's values are flat vectors as shared ones are, so the kernels of shared code can
+// run on each row in turn.
 void as_shared_code(Instruction i, const Step& step) {
   const Rows out = step(i.out);
   const Rows x = step(i.x);

@@ -13,8 +13,8 @@ namespace fastrl {
 // Some whole sequences, as records. Their first row is at the Frame's position.
 struct Records {
   const Index* starts;  // the first record of each step, and then their end
-  Index count;
-  const Index* rows;  // each record's row
+  Index count;          // the number of steps
+  const Index* rows;    // each record's row
 };
 
 struct LoopKernels {

@@ -62,10 +62,11 @@ FASTRL_INLINE void product_rows(const Product& p, Index m, Index columns, const 
   if (n < columns) product_tile<Rows, 1>(p, m, n, start, finish);
 }
 
-constexpr Index kMostCopied = 128;  // steps
+constexpr Index kMostCopied = 128;  // the greatest depth that `product_strip` can copy
 
 // Where `a` is walked down its columns, each step reads another cache line, and those fall into few
-// sets. So the first tile of these rows copies what it reads, for the others.
+// of the cache's sets. So the first tile of these rows copies what it reads, and the other tiles
+// read the copy.
 template <int Rows, bool Copies, class Start, class Finish>
 FASTRL_INLINE void product_strip(const Product& p, Index m, Index columns, const Start& start,
                                  const Finish& finish) {

@@ -12,7 +12,8 @@ FASTRL_INLINE V running_mean(float* mean, V x, float weight) {
   return after;
 }
 
-// This and the next two give the direction in which element i moves, from its gradient g.
+// `with_momentum`, `adam` and `rmsprop` each return the direction in which element i moves, from
+// its gradient g.
 template <class V>
 FASTRL_INLINE V with_momentum(const OptimizerStep& s, float* mean, Index i, V g) {
   if (mean == nullptr) return g;

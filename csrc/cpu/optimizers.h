@@ -14,14 +14,14 @@ struct OptimizerStep {
   bool nesterov;
   float gradient_scale, l2;          // the gradient is scaled, and gains l2 times the parameter
   float decay;                       // multiplies the parameter
-  float momentum;                    // of RMSprop and SGD
-  float mean_weight, square_weight;  // of the new gradient in the running means
-  float rate, correction, epsilon;   // the root of the mean square is corrected, and gains epsilon
+  float momentum;                    // only RMSprop and SGD read it
+  float mean_weight, square_weight;  // the new gradient's share in each running mean
+  float rate, correction, epsilon;   // the divisor is sqrt(square) * correction + epsilon
 };
 
-// Null where a rule's settings don't need one.
+// A parameter's optimizer state. A pointer is null where the rule's settings don't need it.
 struct Moments {
-  float* mean;    // Adam's, or the momentum
+  float* mean;    // Adam's running mean of the gradient, or the momentum buffer
   float* square;  // the running mean of the squared gradient
   float* extra;   // AMSGrad's largest square, or the mean of centred RMSprop
 };

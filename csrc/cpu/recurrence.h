@@ -24,8 +24,8 @@ FASTRL_INLINE void compose_lanes(V& offset, V& slope) {
   }
 }
 
-// One trajectory. Step by step it is bound by the latency of the multiply-add chain, so time runs
-// along the lanes, and the chain advances a whole vector at once.
+// Scans one trajectory. Step by step that would be bound by the latency of the multiply-add chain,
+// so time runs along the lanes, and the chain advances a whole vector at once.
 template <class T, class Rule>
 FASTRL_INLINE void scan_along(const Rule& rule, Index steps, T last) {
   using V = Vec<T>;

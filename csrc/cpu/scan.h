@@ -1,3 +1,5 @@
+// The scans backwards in time that give returns and advantages. fastrl/ops/scan_definitions.py
+// defines them.
 #pragma once
 
 #include <cstdint>
@@ -19,7 +21,7 @@ struct Scan {
   const T* next_value;  // for every step but the last, which reads `bootstrap`
   const T* bootstrap;   // one row; null stands for zero
   const T* log_ratio;
-  const T* discount;  // one a step; null stands for `gamma`
+  const T* discount;  // a factor for each step; null stands for `gamma`
   const uint8_t* terminated;
   const uint8_t* truncated;  // may be null
   T gamma, gae_lambda, rho_max, c_max;

@@ -41,7 +41,7 @@ FASTRL_INLINE void with_unit(Activation activation, const Use& use) {
 
 constexpr float kPi = 3.14159265F;
 
-// These are rare, so the C library computes them a lane at a time.
+// The next five functions are rare, so the C library computes them a lane at a time.
 inline Floats sin(Floats x) {
   return each_lane(x, [](float v) { return __builtin_sinf(v); });
 }
@@ -95,7 +95,7 @@ FASTRL_INLINE Floats raised(Floats x, const Step& step) {
   return x;
 }
 
-// The sine and cosine of pi x, up to a sign that they share.
+// Returns a small angle with the sine and cosine of pi x, up to a sign that they share.
 FASTRL_INLINE Floats half_turns(Floats x) { return kPi * (x - round(x)); }
 
 inline Floats lgamma(Floats x) {

@@ -78,7 +78,8 @@ FASTRL_INLINE V splat(Scalar<V> x) {
   return x - V{};
 }
 
-// Both give a NaN in `x` back. GCC 12 doesn't see that each is one x86 instruction.
+// `at_most` and `at_least` keep a NaN in `x`. The builtins are there because GCC 12 doesn't see
+// that each is one x86 instruction.
 template <class V>
 FASTRL_INLINE V at_most(V x, V limit) {
 #if defined(__AVX512F__) && !defined(__clang__)

@@ -1,5 +1,6 @@
-// Conjugate gradient, a block a system. Bound by the latency of its sums, so a dense solve takes
-// all its steps in one launch. It decides as csrc/cpu/cg_steps.h does.
+// Conjugate gradient, with one thread block for each system. It is bound by the latency of its
+// sums, so a dense solve takes all its steps in one launch. It stops by the same rules as
+// csrc/cpu/cg_steps.h.
 #pragma once
 
 #include "cuda/launch.cuh"

@@ -26,7 +26,7 @@ struct CgStep {
   CgPhase phase;
   CgBatch<T> batch;
   CgScalars<T>* scalars;
-  const T* product;  // of x0 at the beginning, and afterwards of p
+  const T* product;  // the product with x0 at the beginning, and afterwards with p
 };
 
 template <class T>
@@ -60,8 +60,9 @@ struct SumTree {
   static constexpr int kMostLevels = 24;
   double* sums;
   double* least;
-  double* largest;  // priority so far
-  int* winner;      // -1 for each leaf, between calls
+  double* largest;  // the largest priority so far
+  // For each leaf, which of a call's priorities counts where the leaf repeats; -1 between calls.
+  int* winner;
   double alpha;
   Index start[kMostLevels];
   int levels;
@@ -80,7 +81,8 @@ struct ReplayStep {
   int64_t* open_rows;
 };
 
-// Draws `count` rows, unless `given`. A plain ring has no reward, and gets only `slots`.
+// A draw of `count` rows or, with `given`, a look-up of `ids`. For a plain ring `reward` is null,
+// and only `slots` is written.
 struct Choice {
   Ring ring;
   SumTree tree;  // its sums may be null
@@ -89,7 +91,7 @@ struct Choice {
   uint64_t random;
   bool given;
   int64_t* ids;
-  int64_t* slots;  // those of the first rows, and then those of the last
+  int64_t* slots;  // the slots of the n-step windows' first rows, and then of their last
   float* reward;
   float* discount;
   float* weight;

@@ -13,6 +13,7 @@ namespace fastrl::cuda {
 constexpr int kWarp = 32;
 constexpr unsigned kWholeWarp = 0xFFFFFFFFU;
 
+// Returns size / step, rounded up.
 constexpr Index rounded_up(Index size, Index step) { return (size + step - 1) / step; }
 
 // The least power of two from `size` up, but at most `most`.

@@ -1,3 +1,4 @@
+// The CUDA library's one exported function, which csrc/bindings/cuda.cpp looks up.
 #include <cmath>
 
 #include "cuda/cg.cuh"

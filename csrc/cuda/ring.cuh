@@ -9,7 +9,7 @@ namespace fastrl::cuda {
 constexpr int kCopyThreads = 128;
 constexpr int kRowsABlock = kCopyThreads / kWarp;
 
-// By a whole warp, in words where they are aligned.
+// A whole warp copies the bytes together, in words where they are aligned.
 __device__ inline void copy_by_warp(std::byte* to, const std::byte* from, Index bytes) {
   const auto by = [&](auto word) {
     using Word = decltype(word);
@@ -56,7 +56,7 @@ static __global__ void gather_rows(const Ring ring, const Columns columns, const
   }
 }
 
-// A warp an environment. It touches no row that this step overwrites.
+// Each environment has a block of one warp. It touches no row that this step overwrites.
 static __global__ void add_step(const ReplayStep step) {
   const Index env = blockIdx.x;
   const int64_t id = step.ids[env];
@@ -93,7 +93,7 @@ __device__ inline uint64_t random_number(uint64_t state, Index i) {
   return z ^ (z >> 31U);
 }
 
-// A thread a sample: it draws a row, and follows its n-step window.
+// Each thread draws one row, and follows its n-step window.
 static __global__ void choose_rows(const Choice c) {
   const Index i = Index{blockIdx.x} * blockDim.x + threadIdx.x;
   if (i >= c.count) return;

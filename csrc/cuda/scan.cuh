@@ -30,7 +30,7 @@ struct Terms {
   T one_step, value, rho, trace;
 };
 
-// Of the element `at`, which is in step t.
+// Returns the terms of element `at`, which is in step t.
 template <class T>
 __device__ Terms<T> terms_at(const Scan<T>& s, ScanKind kind, Index at, Index t, Index bootstrap) {
   const bool last = t == s.steps - 1;
@@ -79,7 +79,8 @@ __device__ Affine<T> compose_in_warp(Terms<T> (&terms)[kRounds], int lane, int w
   return so_far;
 }
 
-// It needs y of the next step: the lane's above, or `following`, from the round before.
+// V-trace's advantage needs y of the next step. That is in the lane `width` before this one or, for
+// a round's latest step, in `following`, which the round before left.
 template <class T>
 __device__ T vtrace_advantage(const Terms<T>& own, T y, T& following, int lane, int width,
                               int bottom) {

@@ -43,7 +43,8 @@ __device__ inline void recompute(const SumTree& tree, int level, Index node) {
   tree.least[tree.start[level] + node] = least;
 }
 
-// One block, whose barriers order the levels. Threads that share a node write the same bits.
+// This runs as one block, whose barriers order the levels. Threads that share a node write the same
+// bits.
 static __global__ void set_priorities(const Ring ring, const SumTree tree, const int64_t* ids,
                                       const double* priorities, bool raw, Index count) {
   const auto each = [&](const auto& use) {
@@ -55,9 +56,8 @@ static __global__ void set_priorities(const Ring ring, const SumTree tree, const
   };
   const double before = *tree.largest;
   double largest = before;
-  each([&](int i, Index leaf) {
-    atomicMax(tree.winner + leaf, i);
-  });  // a repeated leaf's last counts
+  // Where a leaf repeats, its last priority counts.
+  each([&](int i, Index leaf) { atomicMax(tree.winner + leaf, i); });
   each([&](int i, Index leaf) {
     const double priority = priorities ? priorities[i] : before;
     if (!raw) largest = fmax(largest, priority);

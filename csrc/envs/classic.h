@@ -1,4 +1,4 @@
-// Twins of gymnasium's classic control tasks.
+// Gymnasium's classic control tasks, rewritten in C++ behind the interface of fastrl_env.h.
 #pragma once
 
 #include <string_view>
@@ -7,7 +7,7 @@
 
 namespace fastrl {
 
-// By the name of gymnasium's class; null for any other.
+// Returns the task whose class in gymnasium has this name, or null if there is none.
 const FastrlEnv* classic_env(std::string_view name);
 
 }  // namespace fastrl

@@ -29,11 +29,11 @@ class CompiledEnvs {
 
   [[nodiscard]] bool configure(const std::string& name, double value) const;
 
-  // With a seed, environment i gets a hash of the seed plus i.
+  // With a seed, environment i is seeded with a hash of (seed + i).
   void reset(const uint64_t* seed, float* obs);
 
-  // Resets those whose episode ends. Throws for a failure or a number that isn't finite; `step`
-  // is for its message.
+  // Steps every environment, and resets those whose episode ends. Throws for a failure or a number
+  // that isn't finite; `step` is only for the message.
   void step(const void* actions, const StepTables& to, Index step);
 
   [[nodiscard]] Index state_bytes() const;

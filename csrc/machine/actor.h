@@ -32,7 +32,7 @@ class Actor {
   Machine& machine_;
   Encoder encoder_;
   ActingTables tables_;
-  std::vector<Table> inputs_, outputs_;  // of one step
+  std::vector<Table> inputs_, outputs_;  // the rows of the step under way
   Features features_;
 };
 

@@ -44,7 +44,7 @@ class CgSolver {
     }
   }
 
-  // Call once.
+  // Writes the results. Call it only once, since it scales the solutions back in place.
   void finish(T* x, T* residual, int64_t* steps, int8_t* status) {
     for (Index k = 0; k < std::ssize(scalars_); ++k) {
       residual[k] = cg_kernels<T>().finish(system(k));

@@ -1,4 +1,4 @@
-// Raw observations to the features that networks see. fastrl/nets/normalizer.py defines it.
+// Turns raw observations into the features that networks see, as fastrl/nets/normalizer.py defines.
 #pragma once
 
 #include <cstdint>
@@ -15,7 +15,7 @@ namespace fastrl {
 struct Leaf {
   Index size;
   bool normalized;
-  float divisor;  // for a leaf of bytes that programs read as they are; otherwise 0
+  float divisor;  // what programs divide by if they read this leaf as bytes; otherwise 0
   // For one-hot leaves, each element's first value and number of values; otherwise empty.
   std::vector<int64_t> start, choices;
 
@@ -51,12 +51,13 @@ class Encoder {
   Index features_ = 0;
 };
 
-// A program's input of so many encoded observations. It borrows their frames, and copies the rest.
+// A program's input table of `rows` encoded observations. It borrows the leaves that stay bytes,
+// such as frames, and holds a copy of the rest.
 class Features {
  public:
   Features(const Encoder& encoder, Index rows);
 
-  // From row `first` on. Throws as Encoder::encode does.
+  // Encodes the rows from `first` on. Throws as Encoder::encode does.
   Table encode(std::span<const Numbers> raw, Index first);
 
  private:

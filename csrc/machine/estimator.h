@@ -1,5 +1,6 @@
-// From a rollout in which every row is a transition to its samples. fastrl/agent/iteration.py
-// defines it, and fastrl/agent/reward_scale.py the scale of its rewards.
+// Computes the features, values, advantages and value targets of a rollout in which every row is a
+// transition. fastrl/agent/iteration.py defines them, and fastrl/agent/reward_scale.py the scale of
+// the rewards.
 #pragma once
 
 #include <vector>
@@ -18,9 +19,9 @@ struct Estimation {
   Outcomes outcomes;
   std::vector<Numbers> obs, next_obs;
   float gamma, gae_lambda;
-  bool standardizes;  // the advantages, over the whole rollout
+  bool standardizes;  // whether the advantages are standardised over the whole rollout
 
-  // What it writes. The first two have room for the next observations of all rows too.
+  // The results. `features` and `value` have room for the next observations of all rows too.
   float* features;
   float* value;
   float* advantage;
@@ -32,8 +33,8 @@ class Estimator {
   // `critic` is the program of `machine`, from encoded observations to values, row by row.
   Estimator(Estimation tables, const Program& critic, Machine& machine, const Encoder& encoder);
 
-  // False if the advantages are not finite. `scale`, unless null, is that of the discounted
-  // returns.
+  // False if the advantages are not finite. Unless it is null, `scale` holds the moments of the
+  // discounted returns, by which the rewards are scaled.
   bool run(const RunningMoments* scale, uint64_t key, Interrupt& interrupt);
 
   const Estimation tables;
@@ -45,7 +46,8 @@ class Estimator {
   Machine& machine_;
   const Encoder& encoder_;
   Index rows_;
-  std::vector<int64_t> all_, others_;  // the second are the rows whose next observation is no row's
+  // `others_` are the rows that need a next value, and whose next observation is no row's own.
+  std::vector<int64_t> all_, others_;
   std::vector<float> reward_, next_value_;
 };
 

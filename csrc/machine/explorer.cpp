@@ -38,7 +38,8 @@ void Explorer::advance(Index step, Interrupt& interrupt) {
     const double away = seconds() - left_at_;
     step_seconds_ += (away - step_seconds_) / (step_seconds_ > 0 ? 8 : 1);
   }
-  obs_ = features_.encode(tables_.obs, step * tables_.envs);  // which checks them
+  // Encoding also checks the observations, before the last step is stored.
+  obs_ = features_.encode(tables_.obs, step * tables_.envs);
   const bool overlaps = step > 0 && overlap_pays();
   {
     // The pool's threads spin for long after a region, and would take the other thread's core.
@@ -54,8 +55,9 @@ void Explorer::advance(Index step, Interrupt& interrupt) {
   left_at_ = seconds();
 }
 
-// Overlap hides up to one step or most of one update, but leaves all updates to one thread.
-// Sharing them out gains about four fifths of the most that it could.
+// Overlapping an update with the environments' step hides up to one step or most of one update, but
+// leaves all updates to one thread. Sharing them among threads instead gains about four fifths of
+// what perfect scaling would.
 bool Explorer::overlap_pays() const {
   constexpr double kLeastSeconds = 5e-6;
   const double threads = machine_.threads();

@@ -13,18 +13,20 @@ struct Exploration {
   Index steps, envs;
   std::vector<Numbers> obs;
   std::vector<Numbers> finals;  // written only where an episode ends
-  Steps ongoing;                // the same as bytes, with the following step's obs as next_obs
-  Steps ending;                 // and with `finals` as next_obs
-  uint8_t* mask;  // of `choices` flags a row, and with one step more; null if there are none
+  // The steps as Replay::add takes them, with the next step's obs as next_obs.
+  Steps ongoing;
+  Steps ending;   // the same steps, with `finals` as next_obs
+  uint8_t* mask;  // `choices` flags a row, with one step more; null if there are no masks
   Index choices;
   const uint8_t* valid;
   const uint8_t* forced;  // these rows' actions are already there
   float* continuous;      // the action goes to whichever of these two isn't null
   int64_t* discrete;
-  const int64_t* due;  // updates after each step
+  const int64_t* due;  // the number of updates after each step
   const double* rates;
   int64_t first_update, first_step;
-  std::vector<double> limits;  // beyond which a step is refused: each leaf's, then the reward's
+  // A step with a larger value is refused. Each leaf has a limit, and the last is the reward's.
+  std::vector<double> limits;
 };
 
 class Explorer {
@@ -50,13 +52,13 @@ class Explorer {
   Learner& learner_;
   Replay& replay_;
   Features features_, final_;
-  Table obs_{};  // of the step under way
+  Table obs_{};  // the encoded observations of the step under way
   Scratch<float> action_;
   int64_t update_;
   double update_seconds_;
-  int64_t most_due_ = 0;  // after any one step
-  double left_at_ = 0,
-         step_seconds_ = 0;  // when `advance` last returned, and how long it stays away
+  int64_t most_due_ = 0;  // the most updates that follow any one step
+  // When `advance` last returned, and the mean time until its next call: the environments' step.
+  double left_at_ = 0, step_seconds_ = 0;
 };
 
 }  // namespace fastrl

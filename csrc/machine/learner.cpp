@@ -158,7 +158,7 @@ void Learner::run_stages(int64_t number, bool begun, const double* rates, Interr
 
 void Learner::update(int64_t number, const double* rates, Interrupt& interrupt) {
   const FlushDenormals flush;
-  if (was_begun(number)) {  // the rest runs there too, where the cache has the weights
+  if (was_begun(number)) {  // the rest runs on that thread too, whose cache has the weights
     background_.start([&] {
       Interrupt never;
       run_stages(number, true, rates, never);

@@ -36,7 +36,7 @@ class Learner {
   Learner(const Sampling& sampling, const Program& program, Machine& machine,
           const Encoder& encoder, Replay& replay, std::span<const Stored> fields, Index choices);
 
-  // All of its randomness follows from the seed and `number`.
+  // Runs one update, all of whose randomness follows from the seed and `number`.
   void update(int64_t number, const double* rates, Interrupt& interrupt);
 
   // Computes the first stage of an update on another thread, while the caller gets `coming` more
@@ -50,8 +50,8 @@ class Learner {
  private:
   // An update that was begun early.
   struct Early {
-    int64_t number, added;        // the second is the buffer's count of rows that it expects
-    std::vector<Report> reports;  // from before it
+    int64_t number, added;        // `added` is the buffer's count of rows that the update expects
+    std::vector<Report> reports;  // the machine's reports before it began
   };
 
   // Both are false if the rows can't be known before `coming` more are added.
@@ -74,7 +74,7 @@ class Learner {
   Features obs_, next_obs_;
   Scratch<float> action_, reward_, discount_, weight_, priority_, next_action_;
   Numbers raw_next_action_{};
-  std::byte* next_action_bytes_ = nullptr;  // unless the program doesn't read them
+  std::byte* next_action_bytes_ = nullptr;  // null if the program doesn't read next actions
   std::vector<uint8_t> has_next_action_;
   std::array<Table, 10> inputs_{};
   Table output_;

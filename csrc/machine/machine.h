@@ -21,9 +21,9 @@ namespace fastrl {
 struct Batch {
   const Table* inputs;
   const Table* outputs;
-  const int64_t* order;  // null is the tables' own
+  const int64_t* order;  // null stands for the tables' own order
   Index position, rows;
-  uint64_t key;  // of the noise
+  uint64_t key;  // the key of the random draws
 };
 
 // A report's sum over the rows that it was taken on.
@@ -42,8 +42,9 @@ class Machine {
   // Makes the stage's changes to torch's tensors, from what it has just computed.
   void apply(const Stage& stage, const double* rates);
 
-  // For many batches of this size on weights that stay as they are. The first stage's first shared
-  // code runs only when this is called, and where the batches are tiny, the weights are transposed.
+  // Prepares for many batches of this size, on weights that stay as they are. The first stage's
+  // first shared code then runs here and not for each batch, unless it draws random numbers. Where
+  // the batches are tiny, the weights are transposed here too.
   void freeze(Index rows);
 
   [[nodiscard]] int threads() const { return threads_; }
@@ -62,7 +63,7 @@ class Machine {
   struct Worker {
     Scratch<float> scratch;
     std::vector<float*> memory;
-    Kept kept;  // of the group under way
+    Kept kept;  // the values of the group under way
   };
 
   struct Gradient {
@@ -96,12 +97,15 @@ class Machine {
   Scratch<float> shared_;
   Kept kept_;
   Sequences sequences_;
-  std::vector<Scratch<float>> shards_;  // the sums of all but the first
+  // The sums of each shard but the first, which sums into `shared_`.
+  std::vector<Scratch<float>> shards_;
   std::vector<Worker> workers_;
-  Index strands_apart_ = 1;  // of the last phase, if each had a thread to itself
+  // The last phase's number of strands if it ran in one shard on several threads, and otherwise 1.
+  Index strands_apart_ = 1;
   Pieces pieces_;
   std::vector<Gradient> gradients_;
-  std::vector<double> squares_, scales_;  // of each piece of the gradients; of each optimizer
+  // The squared norm of each piece of the gradients, and each optimizer's clipping factor.
+  std::vector<double> squares_, scales_;
   std::vector<SlotStep> steps_;
   const Code* frozen_ = nullptr;
   std::vector<Scratch<float>> packed_;

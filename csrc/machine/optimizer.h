@@ -26,7 +26,7 @@ struct Slot {
   OptimizerSettings settings;
   Index rate;      // where its group's rates begin
   Index gradient;  // a place in shared memory
-  Index strand;    // the one that computed it
+  Index strand;    // the strand that computed the gradient
 };
 
 struct Optimizer {
@@ -34,7 +34,7 @@ struct Optimizer {
   Index max_norm;  // the place of the bound on the gradient's norm; a bound of 0 is off
 };
 
-// What multiplies a gradient of this squared norm. Throws if that is not finite.
+// Returns the factor that clips a gradient of this squared norm. Throws if that is not finite.
 double clipping(double squared_norm, double max_norm);
 
 // One step of a slot's parameter, which can be taken piece by piece.
@@ -52,7 +52,7 @@ class SlotStepper {
  public:
   SlotStepper(float* const* tensors, const double* rates) : tensors_(tensors), rates_(rates) {}
 
-  // It counts the step.
+  // Adds one to the slot's count of steps, and returns the step to take.
   SlotStep next(const Slot& slot, const float* gradient, double scale);
 
  private:

@@ -9,12 +9,12 @@
 
 namespace fastrl {
 
-// The cuts depend on the sizes alone.
+// The cuts depend on the arrays' sizes alone, so sums over pieces don't depend on the threads.
 class Pieces {
  public:
   struct Piece {
     Index item, first, size;
-    Index strand;  // the one whose core has it in its cache
+    Index strand;  // the strand whose core has this piece in its cache
   };
 
   void clear() {
@@ -29,8 +29,9 @@ class Pieces {
     floats_ += size;
   }
 
-  // Calls work(number of a piece), which reads so many `arrays`. With several `strands`, the pieces
-  // of each stay on one thread. The caller flushes its own denormals.
+  // Calls work(k) for each piece k. `arrays` is how many arrays the work reads, which decides how
+  // many threads it is worth. With several `strands`, the pieces of each stay on one thread, unless
+  // the work is worth more threads than that. The caller flushes its own denormals.
   template <class Work>
   void each(int threads, Index arrays, Index strands, const Work& work) const {
     const Index count = std::ssize(all);

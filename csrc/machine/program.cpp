@@ -68,7 +68,8 @@ std::array<Index, 5> extents(const Instruction& i) {
   return {n, read(i.x), read(i.y), read(i.z)};
 }
 
-// Where an instruction stands. In a loop, `scratch` is how much of that each row has.
+// The kind of code that an instruction is in. `scratch` is each row's floats of scratch memory in a
+// loop, and 0 outside one.
 struct Context {
   bool on_rows;
   Index scratch = 0;
@@ -116,7 +117,7 @@ void check_patches(const Program& program, const Instruction& i) {
 
 void check_code(const Program& program, const Code& code, bool on_rows) {
   Context context{on_rows};
-  Index in_loop = 0;  // instructions to come
+  Index in_loop = 0;  // how many instructions of a loop's body are still to come
   for (const Instruction& i : code) {
     if (in_loop-- <= 0) context.scratch = 0;
     require_sound(i.features > 0 && i.depth > 0 && std::max(i.features, i.depth) < 1 << 30);

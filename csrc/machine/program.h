@@ -27,14 +27,16 @@ struct Phase {
   std::vector<Code> strands;
 };
 
-// Places are in shared memory, and tensors are given by their number.
+// Some phases, and the changes to tensors that follow from them. A place is an offset in shared
+// memory, and tensors are given by their number.
 struct Stage {
-  Index every;  // it is part of one update in this many
+  Index every;  // the stage runs in one update out of this many
   std::vector<Phase> phases;
-  std::vector<std::pair<Index, std::string>> requirements;  // a place that must hold 0, or else why
-  std::vector<std::pair<Index, Index>> reports;             // a report's number, and its place
+  // Each requirement is a place that must hold 0, and the error's message if it doesn't.
+  std::vector<std::pair<Index, std::string>> requirements;
+  std::vector<std::pair<Index, Index>> reports;  // a report's number, and its place
 
-  // What it then changes, in this order.
+  // What the stage then changes, in this order.
   Code assignments;
   std::vector<std::pair<Index, int64_t>> counters;  // an int64 tensor, and what it gains
   std::vector<Optimizer> optimizers;
@@ -42,10 +44,11 @@ struct Stage {
 
   // Whether any tensor is stepped twice, or follows twice, which threads couldn't do at once.
   [[nodiscard]] bool changes_a_tensor_twice() const;
-  bool in_turn = false;  // what that has said
+  bool in_turn = false;  // the result of `changes_a_tensor_twice`; such changes take one thread
 };
 
-// In floats. Shared memory begins with the sums over rows, then the batch's size, then constants.
+// The size of each Memory, in floats. Shared memory begins with the sums over rows, then the
+// batch's size, then constants.
 struct Sizes {
   Index scratch, kept, record, sums, shared;
 };

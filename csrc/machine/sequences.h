@@ -27,7 +27,7 @@ class Sequences {
   [[nodiscard]] const Index* records(const Group& group) const { return &records_[group.first]; }
 
   std::vector<Group> groups;
-  Index blocks = 0, most_rows = 0;  // of all groups, and of one
+  Index blocks = 0, most_rows = 0;  // the blocks of all groups, and the rows of the largest
 
  private:
   struct Sequence {
@@ -36,7 +36,7 @@ class Sequences {
 
   void add_group(Index first, Index rows);
 
-  std::vector<Sequence> open_;  // of the group under way
+  std::vector<Sequence> open_;  // the sequences of the group under way
   std::vector<Index> starts_, rows_, records_;
 };
 

@@ -5,13 +5,13 @@
 
 namespace fastrl {
 
-// In multiply-adds, or what takes as long.
+// The stage's work on one row, in multiply-adds or what takes as long.
 Index cost_a_row(const Stage& stage);
 
 struct Split {
   Index shards;
   int threads;
-  bool is_long;  // enough to look out for Ctrl-C
+  bool is_long;  // whether the phase takes long enough to look out for Ctrl-C
 };
 
 // `parts` is the number of blocks, or of groups. The order in which the sums are added is the same

@@ -76,7 +76,7 @@ bool all_within(const Numbers& numbers, Index count, double size) {
   });
 }
 
-// By the inside-out form of Fisher and Yates's shuffle.
+// This is the inside-out form of Fisher and Yates's shuffle.
 void shuffle(uint64_t key, Index count, Index size, int64_t* rows) {
   Random random{key};
   for (int64_t* row = rows; count > 0; --count, row += size) {
@@ -87,7 +87,7 @@ void shuffle(uint64_t key, Index count, Index size, int64_t* rows) {
   }
 }
 
-// In float64, so that equal numbers give exactly 0.
+// The sums are taken in float64, so that equal numbers give exactly 0.
 void standardize_batches(const float* numbers, const int64_t* order, Index pass_size,
                          Index batch_size, std::span<float> out) {
   for (Index first = 0, size = 0; first < std::ssize(out); first += size) {

@@ -9,7 +9,7 @@
 
 namespace fastrl {
 
-// A table of rows, of which those where `valid` is false don't count. Null counts all.
+// A table of rows, of which those where `valid` is false don't count. A null `valid` counts all.
 struct NumberTable {
   Numbers numbers;
   Index rows, columns;
@@ -25,8 +25,8 @@ double absorb(const NumberTable& table, double count, double* mean, double* vari
 Index first_outside(const NumberTable& table, std::span<const double> low,
                     std::span<const double> high);
 
-// Whether no number is NaN or larger than `size`. That must be beyond any 16-bit integer, so that
-// images needn't be read.
+// Whether no number is NaN or larger in magnitude than `size`. Integers of up to 16 bits pass
+// unread, which saves reading images, so `size` must be beyond their range.
 bool all_within(const Numbers& numbers, Index count, double size);
 
 // Fills each of `count` rows with a permutation.
@@ -37,7 +37,7 @@ void shuffle(uint64_t key, Index count, Index size, int64_t* rows);
 void standardize_batches(const float* numbers, const int64_t* order, Index pass_size,
                          Index batch_size, std::span<float> out);
 
-// [steps, envs] tables.
+// What a rollout's steps gave, as [steps, envs] tables.
 struct Outcomes {
   Index steps, envs;
   const float* reward;

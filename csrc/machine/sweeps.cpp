@@ -77,7 +77,7 @@ void Machine::measure_gradients(const Stage& stage) {
   }
 }
 
-// It goes by the pieces of `measure_gradients`.
+// Call `measure_gradients` first: this uses the pieces and the clipping factors that it leaves.
 void Machine::step_optimizers(const Stage& stage, const double* rates) {
   SlotStepper stepper(tensors_.data(), rates);
   steps_.clear();
