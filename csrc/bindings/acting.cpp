@@ -81,6 +81,8 @@ class BoundActor : public Stepwise {
     if (mapped_) mapped_->apply(step * envs_, envs_);
   }
 
+  void require_weights_in_place() const override { machine_.tensors.require_in_place(); }
+
   void begin(const Encoder& encoder, uint64_t key) override {
     require(encoder.features() == features_, "the actor has other observations");
     if (actor_) actor_->begin(encoder, key);
@@ -88,6 +90,7 @@ class BoundActor : public Stepwise {
 
   void act_alone(Index step) {
     if (step < 0 || step >= steps) throw py::index_error("no such step");
+    require_weights_in_place();
     Interrupt never;
     run_sized(step_size, [&](int) { act(step, never); });
   }

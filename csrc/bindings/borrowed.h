@@ -1,6 +1,7 @@
 // Torch's tensors, lent to the core.
 #pragma once
 
+#include <stdexcept>
 #include <vector>
 
 #include "bindings/array.h"
@@ -24,6 +25,22 @@ class Borrowed {
   // `aliases` keeps the storages alive, so the pointers hold even if torch's own tensors move to
   // others. They don't hold if a storage itself is reallocated, as by share_memory_().
   struct View {
+    // Where tensor k lies now.
+    [[nodiscard]] float* locate(size_t k) const {
+      const Array array(PyList_GET_ITEM(aliases.ptr(), k), kName, pointers[k]);
+      return reinterpret_cast<float*>(array.bytes().data());
+    }
+
+    // Call this before the pointers are used again, wherever the user's Python may have run.
+    void require_in_place() const {
+      for (size_t k = 0; k < pointers.size(); ++k) {
+        if (locate(k) == pointers[k]) continue;
+        throw std::runtime_error(
+            "the weights were moved during a rollout, as by share_memory() or by sending them to "
+            "another process; call share_memory() before learn, or send a copy");
+      }
+    }
+
     py::list aliases;
     std::vector<float*> pointers;
   };

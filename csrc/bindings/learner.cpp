@@ -168,6 +168,11 @@ struct BoundExplorer : Stepwise {
 
   void act(Index step, Interrupt& interrupt) override { explorer.advance(step, interrupt); }
 
+  void require_weights_in_place() const override {
+    owner.machine.tensors.require_in_place();
+    machine.tensors.require_in_place();
+  }
+
   py::tuple kept;
   BoundLearner& owner;
   BoundMachine machine;
@@ -188,6 +193,7 @@ void bind_learner(py::module_& module) {
       .def(py::init<O, O, T, T, T, O, O, int64_t, int64_t, Reals>())
       .def("advance", [](BoundExplorer& self, Index step) {
         require(step >= 0 && step <= self.steps, "no such step");
+        self.require_weights_in_place();
         run_interruptibly([&](Interrupt& interrupt) { self.act(step, interrupt); });
       });
 }

@@ -218,8 +218,8 @@ void bind_machine(py::module_& module) {
   py::class_<Snapshot>(module, "Snapshot")
       .def(py::init<const py::tuple&, size_t>())
       .def("save", &Snapshot::save)
-      .def("restore", &Snapshot::restore)
-      .def("finite", &Snapshot::finite);
+      .def("restore", [](Snapshot& self) { self.relocated().restore(); })
+      .def("finite", [](Snapshot& self) { return self.relocated().finite(); });
 }
 
 }  // namespace fastrl

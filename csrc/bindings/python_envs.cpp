@@ -53,6 +53,7 @@ class ListStepper {
     const ActionRows rows(actions, steps_ * count_, action_form_, action_examples_);
     Interrupt never;
     for (reached = 0; reached < steps_; ++reached) {
+      actor.require_weights_in_place();
       run_sized(actor.step_size, [&](int) { actor.act(reached, never); });
       advance(rows, reached * count_);
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();

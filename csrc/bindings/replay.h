@@ -1,5 +1,5 @@
-// The replay buffer as Python sees it. fastrl/buffers/replay.py holds a lock around each of its own
-// calls, and checks and converts the arguments.
+// The replay buffer as Python sees it. fastrl/buffers/replay.py checks and converts the arguments,
+// and has the lock that every caller holds.
 #pragma once
 
 #include "bindings/fields.h"

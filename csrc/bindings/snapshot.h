@@ -31,6 +31,12 @@ class Snapshot {
 
   [[nodiscard]] bool moved() { return tensors_.view().pointers != view_.pointers; }
 
+  // Follows the storages of the last `save`, in case Python has reallocated them since.
+  Snapshot& relocated() {
+    for (size_t k = 0; k < view_.pointers.size(); ++k) view_.pointers[k] = view_.locate(k);
+    return *this;
+  }
+
   void restore() const {
     each([](float* tensor, std::byte* saved, Index bytes) { std::memcpy(tensor, saved, bytes); });
   }

@@ -19,6 +19,9 @@ struct Stepwise {
 
   virtual void act(Index step, Interrupt& interrupt) = 0;
 
+  // Throws if an environment's Python has reallocated the weights. It needs the GIL.
+  virtual void require_weights_in_place() const = 0;
+
   // Begins another rollout on the same tables. That needs a policy whose weights don't change
   // during a rollout.
   virtual void begin(const Encoder& /*encoder*/, uint64_t /*key*/) {

@@ -308,7 +308,9 @@ class OffPolicyAgent(ReplayAgent[ConfigT, StatsT], OnlineAgent[ConfigT, StatsT])
             started.append(Exploring(bind, plan, buffer, limits, self.replay, self._streams.acting))
             return started[0]
 
-        collected = collector.collect(config.rollout_steps, config.gamma, begin, seed)
+        # On compiled environments the whole rollout is one call, which can't lock step by step.
+        with self.replay._lock if collector.compiled else nullcontext():
+            collected = collector.collect(config.rollout_steps, config.gamma, begin, seed)
         screen_rollout(collected.rollout, self.normalizer, 1 / config.reward_scale)
         started[0].finish()
         return collected

@@ -90,7 +90,7 @@ class ReplayBuffer:
             raise ValueError("hindsight needs n_step=1, since it relabels single steps")
         self._observations = ObservationLayout(observation_space)
         self._action_space, self._action = action_space, stored_actions(action_space)
-        self._mmap_dir, self._lock = mmap_dir, threading.Lock()
+        self._mmap_dir, self._lock = mmap_dir, threading.RLock()
         self._device, there = (_CPU, False) if device is _HOST else place(device, mmap_dir)
         # The CUDA kernels know neither frames nor goals.
         self._may_be_there = there and self._frames == 1 and not hindsight

@@ -103,11 +103,11 @@ class NativeUpdates:
             plan.first_step,
             limits,
         )
-        self._exploring = NativeExploring(explorer, plan, buffer)
+        self._exploring = NativeExploring(explorer, plan, buffer, self._replay)
         return self._exploring
 
     def finish_exploring(self) -> None:
-        self._exploring.core.advance(len(self._exploring.action))
+        self._exploring.advance(len(self._exploring.action))
 
     def means(self) -> dict[str, float]:
         means = zip(self._reports, self._core.means(), strict=True)
@@ -115,13 +115,27 @@ class NativeUpdates:
 
 
 class NativeExploring:
-    def __init__(self, explorer: core.Explorer, plan: Exploration, buffer: RolloutBuffer) -> None:
+    def __init__(
+        self,
+        explorer: core.Explorer,
+        plan: Exploration,
+        buffer: RolloutBuffer,
+        replay: ReplayBuffer,
+    ) -> None:
         self.action, self.drawn = plan.action, plan.drawn()
-        self.core, self._to_env = explorer, buffer.actions.to_env
+        self._core, self._to_env = explorer, buffer.actions.to_env
+        self._replay, self._envs = replay, buffer.envs
+
+    def advance(self, t: int) -> None:
+        """Stores the step before `t`, runs the updates that are due, and acts."""
+        with self._replay._lock:
+            self._replay._spare_finals(self._envs)  # the user's own rows may have used them up
+            self._core.advance(t)
 
     def step(self, t: int) -> Any:
-        self.core.advance(t)
+        self.advance(t)
         return self._to_env(self.action[t])
 
     def natively(self) -> tuple[core.Stepwise, Any]:
-        return self.core, self.action
+        """Returns what the core can step by itself, while the caller holds the buffer's lock."""
+        return self._core, self.action
