@@ -1,7 +1,6 @@
 """Learning curves from run folders, and the scores of finished runs."""
 
 import json
-import tomllib
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from fastrl._arguments import suggestion
 from fastrl._extras import needed
+from fastrl.files.toml import read_toml
 from fastrl.runs.folder import CONFIG, METRICS
 from fastrl.runs.metrics import Metrics
 from fastrl.runs.summary import interval
@@ -57,7 +57,7 @@ def read_runs(folders: Sequence[Path]) -> dict[str, list[Run]]:
 
 def _read(path: Path) -> Run:
     try:
-        config = tomllib.loads((path / CONFIG).read_text(encoding="utf-8-sig"))
+        config = read_toml(path / CONFIG)
     except ValueError as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     metrics = Metrics(path / METRICS)
