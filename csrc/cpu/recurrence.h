@@ -57,8 +57,7 @@ FASTRL_INLINE void step_across(const Rule& rule, Index row, Index first, Index c
                                Scalar<V>* carry) {
   const Index end = first + (columns - first) / kWidth<V> * kWidth<V>;
   if constexpr (kWidth<V> > 1) {
-    using Narrower = Vec<Scalar<V>, (sizeof(V) > 16 ? kWidth<V> / 2 : 1)>;
-    if (end < columns) step_across<Narrower>(rule, row, end, columns, carry);
+    if (end < columns) step_across<Narrower<V>>(rule, row, end, columns, carry);
   }
 #pragma GCC unroll 2
   for (Index column = end - kWidth<V>; column >= first; column -= kWidth<V>) {

@@ -170,13 +170,17 @@ FASTRL_INLINE Scalar<V> sum(V v) {
 
 FASTRL_INLINE bool any(Mask<Floats> holds) { return sum(holds) != 0; }
 
-// Calls body(i, V{}) over [0, size): with whole vectors, then with scalars for the remainder.
-template <class T, class Body>
-FASTRL_INLINE void for_lanes(Index size, const Body& body) {
-  constexpr Index kStep = kWidth<Vec<T>>;
-  Index i = 0;
-  for (; i + kStep <= size; i += kStep) body(i, Vec<T>{});
-  for (; i < size; ++i) body(i, T{});
+// A vector of half the width, or a scalar where no register is that narrow.
+template <class V>
+using Narrower = Vec<Scalar<V>, (sizeof(V) > 16 ? kWidth<V> / 2 : 1)>;
+
+// Calls body(i, V{}) over [first, size): with whole vectors, then with ever narrower ones.
+template <class T, class V = Vec<T>, class Body>
+FASTRL_INLINE void for_lanes(Index size, const Body& body, Index first = 0) {
+  for (; first + kWidth<V> <= size; first += kWidth<V>) body(first, V{});
+  if constexpr (kWidth<V> > 1) {
+    if (first < size) for_lanes<T, Narrower<V>>(size, body, first);
+  }
 }
 
 }  // namespace fastrl::FASTRL_LEVEL
