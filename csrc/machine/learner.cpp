@@ -124,17 +124,24 @@ double Learner::usual_seconds() const {
   return cost * static_cast<double>(sampling_.batch_size) / kUsualPace;
 }
 
+void Learner::finish_job() {
+  if (const std::exception_ptr failure = background_.wait()) std::rethrow_exception(failure);
+}
+
 void Learner::begin_early(int64_t number, Index coming) {
   const FlushDenormals flush;
   if (early_ || program_.stages.empty() || (number + 1) % program_.stages[0].every != 0 ||
-      !Background::available() || !sample(number, coming)) {
+      !Background::available() || replay_.priorities) {
     return;
   }
+  // The environments' Python will run meanwhile, and share_memory() there would free the weights.
+  background_.start([this] { machine_.copy_tensors(program_.stages[0]); });
+  const bool sampled = sample(number, coming);
+  finish_job();
+  if (!sampled) return;
   Early early{number, replay_.ring.added() + coming, machine_.reports};
-  background_.start([this, number] {
-    Interrupt never;
-    machine_.compute(program_.stages[0], minibatch(number), never);
-  });
+  background_.start(
+      [this, number] { machine_.compute_on_copies(program_.stages[0], minibatch(number)); });
   early_ = std::move(early);
 }
 
@@ -163,7 +170,7 @@ void Learner::update(int64_t number, const double* rates, Interrupt& interrupt) 
       Interrupt never;
       run_stages(number, true, rates, never);
     });
-    if (const std::exception_ptr failure = background_.wait()) std::rethrow_exception(failure);
+    finish_job();
   } else {
     sample(number, 0);
     run_stages(number, false, rates, interrupt);

@@ -58,6 +58,7 @@ class Learner {
   bool sample(int64_t number, Index coming);
   bool draw(Replay& from, uint64_t key, Index first, Index rows, Index coming);
   [[nodiscard]] Batch minibatch(int64_t number) const;
+  void finish_job();  // waits for the other thread, and throws what its job threw
   bool was_begun(int64_t number);
   void run_stages(int64_t number, bool begun, const double* rates, Interrupt& interrupt);
   void scale_actions(const Numbers& raw, float* to) const;

@@ -115,6 +115,30 @@ void Machine::compute(const Stage& stage, const Batch& batch, Interrupt& interru
   }
 }
 
+void Machine::copy_tensors(const Stage& stage) {
+  if (copies_.empty()) {
+    copies_.resize(tensors_.size());
+    for (const Index k : stage.tensors_read()) copies_[k] = Scratch<float>(floats(k));
+  }
+  for (size_t k = 0; k < copies_.size(); ++k) {
+    std::copy_n(tensors_[k], copies_[k].size(), copies_[k].data());
+  }
+}
+
+void Machine::compute_on_copies(const Stage& stage, const Batch& batch) {
+  const WorkingAlone alone;
+  const auto restore = [&] { std::ranges::copy(tensors_, workers_[0].memory.begin() + kTensors); };
+  std::ranges::transform(copies_, workers_[0].memory.begin() + kTensors, &Scratch<float>::data);
+  try {
+    Interrupt never;
+    compute(stage, batch, never);
+  } catch (...) {
+    restore();
+    throw;
+  }
+  restore();
+}
+
 void Machine::make_room(Index shards, int threads) {
   while (std::ssize(shards_) < shards - 1) shards_.emplace_back(program_.sizes.sums);
   while (std::ssize(workers_) < threads) add_worker();

@@ -39,6 +39,12 @@ class Machine {
   // Runs a stage's code, which changes nothing but the machine and the outputs.
   void compute(const Stage& stage, const Batch& batch, Interrupt& interrupt);
 
+  // Copies the tensors that a stage's code reads. Every call must give the same stage.
+  void copy_tensors(const Stage& stage);
+
+  // Computes on this thread alone, and reads none of torch's memory, which Python may thus free.
+  void compute_on_copies(const Stage& stage, const Batch& batch);
+
   // Makes the stage's changes to torch's tensors, from what it has just computed.
   void apply(const Stage& stage, const double* rates);
 
@@ -100,6 +106,7 @@ class Machine {
   // The sums of each shard but the first, which sums into `shared_`.
   std::vector<Scratch<float>> shards_;
   std::vector<Worker> workers_;
+  std::vector<Scratch<float>> copies_;  // one for each tensor, and empty unless it was copied
   // The last phase's number of strands if it ran in one shard on several threads, and otherwise 1.
   Index strands_apart_ = 1;
   Pieces pieces_;

@@ -27,7 +27,6 @@ void require_within(const Program& program, Index memory, Index at, Index floats
 std::array<Index, 5> extents(const Instruction& i) {
   const Index n = i.features;
   const Index k = i.depth;
-  const Index slope = i.activation == Activation::kNone ? 0 : n;
   const Index outputs = convolves(i) ? n * static_cast<Index>(i.a) : 0;
   const Index inputs = convolves(i) ? static_cast<Index>(i.b) : 0;
   // clang-format off
@@ -43,8 +42,8 @@ std::array<Index, 5> extents(const Instruction& i) {
     case Opcode::kPlace: return {n, 1, 1};
     case Opcode::kLookup: return {n, -n * k, 1};
     case Opcode::kLinear: return {n, k, -n * k, i.z.memory == kAbsent ? 0 : -n};
-    case Opcode::kLinearOnto: return {n, k, -n * k, n, slope};
-    case Opcode::kTransposed: return {n, k, -n * k, 0, slope};
+    case Opcode::kLinearOnto: return {n, k, -n * k, n, n};
+    case Opcode::kTransposed: return {n, k, -n * k, 0, n};
     case Opcode::kConvolve: return {outputs, inputs, -n * k, i.z.memory == kAbsent ? 0 : -n};
     case Opcode::kConvolveTransposed: return {inputs, outputs, -n * k};
     case Opcode::kConvolveOuter: return {-n * k, outputs, inputs};
@@ -192,6 +191,22 @@ bool Stage::changes_a_tensor_twice() const {
   for (const auto& follower : followers) changed.push_back(follower[0]);
   std::ranges::sort(changed);
   return std::ranges::adjacent_find(changed) != changed.end();
+}
+
+std::set<Index> Stage::tensors_read() const {
+  std::set<Index> read;
+  const auto add = [&](const Code& code) {
+    for (const Instruction& i : code) {
+      for (const Operand& x : {i.out, i.x, i.y, i.z, i.w}) {
+        if (x.memory >= kTensors) read.insert(x.memory - kTensors);
+      }
+    }
+  };
+  for (const Phase& phase : phases) {
+    add(phase.shared);
+    std::ranges::for_each(phase.strands, add);
+  }
+  return read;
 }
 
 bool Program::reads(const std::vector<Index>& widths) const {

@@ -3,6 +3,7 @@
 
 #include <array>
 #include <optional>
+#include <set>
 #include <string>
 #include <utility>
 #include <vector>
@@ -41,6 +42,9 @@ struct Stage {
   std::vector<std::pair<Index, int64_t>> counters;  // an int64 tensor, and what it gains
   std::vector<Optimizer> optimizers;
   std::vector<std::array<Index, 3>> followers;  // a target, its source, and tau's place
+
+  // The tensors that its phases read.
+  [[nodiscard]] std::set<Index> tensors_read() const;
 
   // Whether any tensor is stepped twice, or follows twice, which threads couldn't do at once.
   [[nodiscard]] bool changes_a_tensor_twice() const;

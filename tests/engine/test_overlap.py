@@ -90,3 +90,23 @@ def test_an_environments_error_undoes_the_iteration(set_threads):
     with pytest.raises(RuntimeError, match="the simulator broke"):
         agent.learn(100)
     assert torch.equal(everything(agent), before)
+
+
+def test_the_second_thread_reads_no_memory_that_a_step_could_free(set_threads):
+    class Spoiling(Walk):
+        def step(self, action):
+            held = [p.detach().numpy() for p in agent.optimizers[0].param_groups[0]["params"]]
+            saved = [x.copy() for x in held]
+            for x in held:
+                x[...] = 1
+            time.sleep(2e-4)
+            for x, before in zip(held, saved, strict=True):
+                x[...] = before
+            return super().step(action)
+
+    results = []
+    for threads in (1, 2):
+        set_threads(threads)
+        agent = fastrl.SAC(Spoiling, **SMALL | {"batch_size": 64})
+        results.append(everything(agent.learn(200)).tolist())
+    assert results[0] == results[1]
