@@ -89,10 +89,8 @@ bool Array::from_torch() {
   constexpr int kCpu = 1;
   if (tensor.device_type != kCpu || tensor.axes > kMaxAxes || tensor.type_lanes != 1) return false;
   axes_ = tensor.axes;
-  bool contiguous = true;
   for (size_t axis = axes_; axis-- > 0;) {
     shape_[axis] = tensor.shape[axis];
-    contiguous &= shape_[axis] == 1 || tensor.strides == nullptr || tensor.strides[axis] == size_;
     size_ *= shape_[axis];
   }
   constexpr std::array kKinds{'i', 'u', 'f', '?', '?', '?', 'b'};  // by DLPack's type code
@@ -101,7 +99,7 @@ bool Array::from_torch() {
       dtype_from(tensor.type_code < kKinds.size() ? kKinds[tensor.type_code] : '?', item_bytes_);
   is_tensor_ = writable_ = true;
   if (size_ == 0) return true;
-  if (!contiguous || tensor.data == nullptr) return false;
+  if (!tensor.is_contiguous() || tensor.data == nullptr) return false;
   data_ = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
   return reinterpret_cast<uintptr_t>(data_) % item_bytes_ == 0;
 }

@@ -176,12 +176,9 @@ class CudaCalls {
                           ? tensor.device_type == 1
                           : tensor.device_type == 2 && tensor.device_index == queue_.device;
     Index elements = 1;
-    bool contiguous = true;
-    for (int axis = tensor.axes; axis-- > 0; elements *= tensor.shape[axis]) {
-      contiguous &= tensor.shape[axis] == 1 || !tensor.strides || tensor.strides[axis] == elements;
-    }
+    for (int axis = 0; axis < tensor.axes; ++axis) elements *= tensor.shape[axis];
     std::byte* data = static_cast<std::byte*>(tensor.data) + tensor.byte_offset;
-    require(here && (contiguous || elements == 0) &&
+    require(here && (elements == 0 || tensor.is_contiguous()) &&
                 elements * tensor.type_bits / 8 == size * Index{sizeof(T)} &&
                 reinterpret_cast<uintptr_t>(data) % alignof(T) == 0,
             "a tensor has the wrong device, size or layout");

@@ -108,10 +108,15 @@ Index BoundEncoder::features() const {
   return total;
 }
 
+Index BoundEncoder::normalized_columns() const {
+  Index total = 0;
+  for (const Leaf& leaf : leaves) total += leaf.normalized ? leaf.size : 0;
+  return total;
+}
+
 Encoder BoundEncoder::view() const {
   if (mean.is_none()) return {leaves, {}, {}, clip};
-  Index size = 0;
-  for (const Leaf& leaf : leaves) size += leaf.normalized ? leaf.size : 0;
+  const Index size = normalized_columns();
   const auto statistic = [size](py::handle tensor) {
     return std::span(Array(tensor, "the normaliser's statistics").read<double>(size), size);
   };

@@ -14,6 +14,7 @@ struct BoundEncoder {
   double clip;
 
   [[nodiscard]] Index features() const;
+  [[nodiscard]] Index normalized_columns() const;
   // Returns an encoder with a copy of the statistics as they are now.
   [[nodiscard]] Encoder view() const;
   // `arrays` must hold one array of `rows` rows for each leaf.

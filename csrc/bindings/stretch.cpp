@@ -83,8 +83,7 @@ class Stretch {
       require(own.pass_size == rows(), "a descent has other samples");
       shuffles_ += descents_.back().shuffled != nullptr ? 1 : 0;
     }
-    Index size = 0;
-    for (const Leaf& leaf : bound_encoder_.leaves) size += leaf.normalized ? leaf.size : 0;
+    const Index size = bound_encoder_.normalized_columns();
     count_ = Array(normalizer[1], "count").write<double>(1);
     mean_ = Array(normalizer[2], "mean").write<double>(size);
     variance_ = Array(normalizer[3], "variance").write<double>(size);
@@ -195,6 +194,7 @@ class Stretch {
       after.count = absorb(returns, after.count, &after.mean, &after.variance);
     }
     snapshot_.save_in_place();
+    const Index steps_before = steps;
     bool sound = false;
     try {
       sound = improve(scales_ ? &after : nullptr, shuffle_keys, rates, interrupt);
@@ -205,6 +205,7 @@ class Stretch {
       sound = false;
     }
     if (!sound) {
+      steps = steps_before;
       snapshot_.restore();
       return false;
     }

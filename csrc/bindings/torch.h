@@ -11,6 +11,14 @@ namespace py = pybind11;
 
 // The memory layout of DLPack 1.x's DLTensor.
 struct TensorLayout {
+  [[nodiscard]] bool is_contiguous() const {
+    int64_t step = 1;
+    for (int axis = axes; strides != nullptr && axis-- > 0; step *= shape[axis]) {
+      if (shape[axis] != 1 && strides[axis] != step) return false;
+    }
+    return true;
+  }
+
   void* data;
   int32_t device_type, device_index;
   int32_t axes;

@@ -1,48 +1,10 @@
 #include "cpu/elementwise.h"
 #include "cpu/kernels.h"
+#include "cpu/noise.h"
+#include "cpu/tables.h"
 
 namespace fastrl::FASTRL_LEVEL {
 namespace {
-
-using Bits = Vec<uint32_t>;
-
-// MurmurHash3's finaliser: every bit of the result depends on every bit of x.
-FASTRL_INLINE Bits scrambled(Bits x) {
-  x = (x ^ (x >> 16U)) * 0x85EBCA6BU;
-  x = (x ^ (x >> 13U)) * 0xC2B2AE35U;
-  return x ^ (x >> 16U);
-}
-
-FASTRL_INLINE Floats fraction(Bits x) {
-  return __builtin_convertvector(__builtin_bit_cast(Vec<int32_t>, x >> 8U), Floats) * 0x1p-24F;
-}
-
-// out[n] = element first + n * stride of a random draw. Each element depends on its key and its
-// place alone.
-void draw(uint64_t key, Index number, bool normal, Index first, Index stride, Index count,
-          float* out) {
-  constexpr uint32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  key = key * 0xBF58476D1CE4E5B9U + static_cast<uint64_t>(number) * 0x9E3779B97F4A7C15U;
-  const auto low = static_cast<uint32_t>(key);
-  const auto high = static_cast<uint32_t>(key >> 32U);
-  const Bits lanes = load<Bits>(kNumbers) * static_cast<uint32_t>(stride);
-  for (Index n = 0; n < count; n += kLanes) {
-    const Bits place = scrambled(lanes + (static_cast<uint32_t>(first + n * stride) + low));
-    Floats u = fraction(scrambled(place ^ high));
-    if (normal) {  // the Box-Muller transform, with the sine over half a turn by its series
-      const Floats radius = sqrt(-2.F * log(1.F - u));
-      const Floats x = (fraction(scrambled(place + ~high)) - 0.5F) * kPi;
-      const Floats z = x * x;
-      const Floats rest = 1.F / 5040 - z * (1.F / 362880 - z * (1.F / 39916800));
-      u = radius * x * (1.F - z * (1.F / 6 - z * (1.F / 120 - z * rest)));
-    }
-    store(out + n, u);
-  }
-}
-
-void noise(uint64_t key, Index number, bool normal, Index count, float* out) {
-  draw(key, number, normal, 0, 1, count, out);
-}
 
 // The features of one vector of rows, or with V a float, those of a shared value.
 template <class V>
@@ -128,66 +90,6 @@ FASTRL_INLINE void rearrange(const Instruction& i, const Frame& frame, Index row
         cumsum(x.from(f * depth), depth, i.a != 0, out.from(f * depth));
       });
   }
-}
-
-void input(const Instruction& i, const Frame& frame) {
-  static constexpr struct Counting {
-    constexpr Counting() {
-      for (Index k = 0; k < kBlockRows; ++k) rows[k] = k;
-    }
-    int64_t rows[kBlockRows]{};
-  } kCounting;
-  const Table& table = frame.inputs[i.which];
-  const bool direct = frame.order == nullptr || table.in_order;
-  const int64_t* index = direct ? kCounting.rows : frame.order + frame.position;
-  const Index features = i.features;
-  const Index first = direct ? frame.position * features : 0;
-  float* out = address(frame, i.out);
-  if (table.kind == Table::kParts) {
-    const auto* part = static_cast<const TablePart*>(table.data);
-    for (Index f = 0; f < features; f += part++->features) {
-      const Index skipped = direct ? frame.position * part->features : 0;
-      if (part->divisor == 0) {
-        kDense.gather(static_cast<const float*>(part->data) + skipped, part->features, index,
-                      frame.rows, out + f * kBlockRows);
-      } else {
-        kDense.gather_bytes(static_cast<const uint8_t*>(part->data) + skipped, part->features,
-                            part->divisor, index, frame.rows, out + f * kBlockRows);
-      }
-    }
-    return;
-  }
-  if (table.kind == Table::kFloats && features > 1) {
-    return kDense.gather(static_cast<float*>(table.data) + first, features, index, frame.rows, out);
-  }
-  with_numbers(table, [&, rows = frame.rows](const auto* numbers) {
-    for (Index f = 0; f < features; ++f) {
-      for (Index row = 0; row < rows; ++row) {
-        out[f * kBlockRows + row] = static_cast<float>(numbers[first + index[row] * features + f]);
-      }
-    }
-  });
-}
-
-void output(const Instruction& i, const Frame& frame) {
-  const Table& table = frame.outputs[i.which];
-  if (table.data == nullptr) return;
-  const float* x = address(frame, i.x);
-  const Index features = i.features;
-  if (table.kind == Table::kFloats && features >= 4) {
-    float* const first = static_cast<float*>(table.data) + frame.position * features;
-    return kDense.scatter(x, features, frame.rows, first);
-  }
-  with_numbers(table, [&, rows = frame.rows]<class T>(T* numbers) {
-    numbers += frame.position * features;
-    for (Index f = 0; f < features; ++f) {
-      for (Index row = 0; row < rows; ++row) {
-        const float value = x[f * kBlockRows + row];
-        const bool fits = std::is_same_v<T, float> || abs(value) < 1e18F;
-        numbers[row * features + f] = fits ? static_cast<T>(value) : T{};
-      }
-    }
-  });
 }
 
 // False unless each row's index is one of `count`.
