@@ -4,6 +4,8 @@ Torch takes seconds to import, so whatever needs it is imported after the flags 
 """
 
 import functools
+import gc
+import importlib
 import os
 import sys
 import warnings
@@ -16,6 +18,7 @@ from fastrl.cli.parsing.parser import parse
 from fastrl.cli.terminal import complain
 
 _EXPECTED = (ValueError, TypeError, OSError, ImportError, FloatingPointError, MemoryError)
+_WITHOUT_AGENTS = ("plot", "inspect", "split", "check", "info")
 
 
 def _with_algorithm(arguments: list[str], known: Collection[str]) -> list[str]:
@@ -31,6 +34,21 @@ def _with_algorithm(arguments: list[str], known: Collection[str]) -> list[str]:
     return arguments
 
 
+def _import_libraries(command: str) -> None:
+    """Imports what a command needs, and hides those objects from the garbage collector.
+
+    They last as long as the process, and searching them takes over a third of a short command.
+    """
+    gc.disable()
+    try:
+        importlib.import_module("fastrl.cli.commands")
+        if command not in _WITHOUT_AGENTS:
+            importlib.import_module("torch._dynamo")  # as the first optimizer would
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 def _run(arguments: list[str]) -> None:
     algorithms.import_named(arguments)
     known = stock.algorithms()
@@ -39,6 +57,8 @@ def _run(arguments: list[str]) -> None:
 
         known[own] = describe(algorithms.own_class())
     options = parse(_with_algorithm(arguments, known), known)
+    if "torch" not in sys.modules:  # or else the user's objects may be there, and need collecting
+        _import_libraries(options._command)
 
     from fastrl.cli.commands import COMMANDS
 
