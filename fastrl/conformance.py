@@ -103,7 +103,7 @@ def _makers(algorithm: Any, options: dict[str, Any], endless: bool = False) -> I
         task = partial(_Guess, actions, endless)
         make = partial(algorithm, _source(algorithm, task), **{"seed": 0, **small, **options})
         try:
-            make().close()
+            make(engine="torch").close()
         except ValueError as error:
             refusals.append(error)
         else:
@@ -139,7 +139,7 @@ def runs_natively(algorithm: Any, **options: Any) -> None:
         _require(agent.engine == "native", explain(agent))
         # Adam and RMSprop would make whole steps of rounding errors.
         steady = partial(torch.optim.Adam, eps=1e-4)
-        start = _weights(make())
+        start = _weights(make(engine="torch"))
         found, expected = (
             _weights(_learned(make(engine=x, optimizer=steady), 1)) - start
             for x in ("native", "torch")
