@@ -126,7 +126,7 @@ class NStep {
     const Scan<T>& s = rule_.s;
     for (Index t = start; t < stop; ++t) {
       const Index window = t - n_ + 1;
-      for_lanes<T>(columns, [&]<class V>(Index i, V) {
+      for_few_lanes<Vec<T>>(columns, [&]<class V>(Index i, V) {
         const Terms<V> step = terms<V>(t, first + i);
         const V offset = t == start ? V{} : load<V>(offset_ + i);
         const V slope = t == start ? splat<V>(1) : load<V>(slope_ + i);
@@ -146,7 +146,7 @@ class NStep {
   FASTRL_INLINE void tails(Index start, Index stop, Index first, Index columns) {
     const Scan<T>& s = rule_.s;
     for (Index t = stop - 1; t > start; --t) {
-      for_lanes<T>(columns, [&]<class V>(Index i, V) {
+      for_few_lanes<Vec<T>>(columns, [&]<class V>(Index i, V) {
         const Terms<V> step = terms<V>(t, first + i);
         const bool fresh = t == stop - 1;
         const V offset = affine(step.offset, step.slope, fresh ? V{} : load<V>(offset_ + i));

@@ -174,12 +174,21 @@ FASTRL_INLINE bool any(Mask<Floats> holds) { return sum(holds) != 0; }
 template <class V>
 using Narrower = Vec<Scalar<V>, (sizeof(V) > 16 ? kWidth<V> / 2 : 1)>;
 
-// Calls body(i, V{}) over [first, size): with whole vectors, then with ever narrower ones.
-template <class T, class V = Vec<T>, class Body>
-FASTRL_INLINE void for_lanes(Index size, const Body& body, Index first = 0) {
+// Calls body(i, V{}) over [0, size): with whole vectors, then with scalars for the remainder.
+template <class T, class Body>
+FASTRL_INLINE void for_lanes(Index size, const Body& body) {
+  constexpr Index kStep = kWidth<Vec<T>>;
+  Index i = 0;
+  for (; i + kStep <= size; i += kStep) body(i, Vec<T>{});
+  for (; i < size; ++i) body(i, T{});
+}
+
+// The same with ever narrower vectors for the remainder, for where that may be all there is.
+template <class V, class Body>
+FASTRL_INLINE void for_few_lanes(Index size, const Body& body, Index first = 0) {
   for (; first + kWidth<V> <= size; first += kWidth<V>) body(first, V{});
   if constexpr (kWidth<V> > 1) {
-    if (first < size) for_lanes<T, Narrower<V>>(size, body, first);
+    if (first < size) for_few_lanes<Narrower<V>>(size, body, first);
   }
 }
 

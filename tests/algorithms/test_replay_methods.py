@@ -84,9 +84,8 @@ def test_it_learns_repeats_itself_and_survives_a_file(name, actions, observation
     assert trained.engine == "native"
     assert torch.equal(everything(agent(0).learn(1)), everything(trained))
     assert not torch.equal(weights(agent(1).learn(1)), weights(trained))
-    score = fastrl.evaluate(
-        trained.learn(240 if observations == "image" and name != "td3" else 600), make, episodes=8
-    )
+    quick = observations == "image" and name not in ("td3", "cql")
+    score = fastrl.evaluate(trained.learn(240 if quick else 600), make, episodes=8)
     assert score.returns.min() > 0.8
     trained.save("a")
     loaded = fastrl.load("a")
