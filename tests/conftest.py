@@ -23,7 +23,6 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 torch.set_num_threads(1)
-gc.set_threshold(50_000)  # a recording makes thousands of objects that are freed without its help
 
 
 def pytest_collection_finish():
