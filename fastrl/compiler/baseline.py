@@ -1,7 +1,7 @@
 """Python's state as a recording found it, so that a change can be noticed, and undone."""
 
 from collections import deque
-from collections.abc import Callable, Collection, Container, Iterator, Set
+from collections.abc import Callable, Container, Iterator, Set
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -72,15 +72,15 @@ class Baseline:
             x for x, before in self.numbers if type(now := x.get()) in NUMBERS and now != before
         )
 
-    def entries(self, owner: Any, names: Collection[str]) -> dict[str, Any]:
+    def entries(self, owner: Any, names: Set[str]) -> dict[str, Any]:
         """Watches what a dict or a class has, or lacks, under these names. Returns what it has."""
         space = owner if isinstance(owner, dict) else vars(owner)
         found = {name: space[name] for name in space.keys() & names}
-        watched = set(names)
+        watched = list(names)
         for name, value in found.items():
             if not self._watches(owner, name, value, owner is not space):
                 watched.remove(name)
-        self.watch.entries(owner, list(watched))
+        self.watch.entries(owner, watched)
         return found
 
     def keep(self, owner: Any) -> None:

@@ -29,7 +29,7 @@ def plain_name(func: Any, arguments: Iterable[Any]) -> str:
     lists = [x for x in arguments if isinstance(x, list | tuple)] if name in _FROM_LISTS else []
     # So does torch.Tensor([...]), which is no torch function, and hides its reads from a mode.
     hidden = name in ("__float__", "__index__", "__int__", "__bool__") and _modes_are_off()
-    if hidden or any(isinstance(x, Tensor) for x in tree_leaves(lists)):
+    if hidden or (lists and any(isinstance(x, Tensor) for x in tree_leaves(lists))):
         raise Unsupported(READS_A_VALUE[0], "join tensors by torch.stack")
     return name
 

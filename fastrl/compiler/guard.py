@@ -53,7 +53,8 @@ _IMMUTABLE = (
     *(type(dataclasses.MISSING), type(vars(dataclasses)["_HAS_DEFAULT_FACTORY"])),
     *(np.generic, np.dtype, np.ufunc, torch.dtype, torch.device, torch.finfo, torch.memory_format),
 )
-_VALUES = (*_IMMUTABLE, torch.Tensor, tuple, frozenset, list, dict, set, deque, np.ndarray)
+_CONTAINERS = (list, dict, set, deque, np.ndarray)
+_VALUES = (*_IMMUTABLE, torch.Tensor, tuple, frozenset, *_CONTAINERS)
 _DISTRIBUTIONS = (distributions.Distribution, distributions.Transform)
 # Other people's classes whose state is all in their attributes.
 _TupleField = type(vars(namedtuple("Any", "field"))["field"])
@@ -218,16 +219,17 @@ class Guard:
             for owner, present in list(reach.owners):
                 if present is None:
                     self._read(owner, new, reach)
-                elif found := new & present:
-                    self._read(owner, found, reach)
+                elif not new.isdisjoint(present):
+                    self._read(owner, new & present, reach)
 
     def _read(self, owner: Any, names: set[str], reach: _Reach) -> None:
         """Watches what a dict, an instance, a class or a module has under these names."""
-        space = owner if isinstance(owner, dict | type) else vars(owner)
+        space = owner if isinstance(owner, (dict, type)) else vars(owner)
         if reach.users:
             self.baseline.keep(space)
-        for name, value in sorted(self.baseline.entries(space, names).items()) if names else ():
-            self._visit(value, reach, name)
+        if names and (found := self.baseline.entries(space, names)):
+            for name in sorted(found):
+                self._visit(found[name], reach, name)
 
     def _own(self, owner: Any, reach: _Reach) -> None:
         present = None
@@ -238,10 +240,10 @@ class Guard:
         self._read(owner, set(reach.names) if present is None else reach.names & present, reach)
 
     def _visit(self, thing: Any, reach: _Reach, name: str) -> None:
-        if type(thing) in _IMMUTABLE or thing is MISSING or id(thing) in reach.visited:
+        if id(thing) in reach.visited or type(thing) in _IMMUTABLE or thing is MISSING:
             return
         reach.visited[id(thing)] = thing
-        for part in () if isinstance(thing, _IMMUTABLE) else self._parts(thing, reach, name):
+        for part in () if issubclass(type(thing), _IMMUTABLE) else self._parts(thing, reach, name):
             self._visit(part, reach, name)
         if reach.users and isinstance(thing, _VALUES):  # it may have attributes too
             if own := is_users(package_of(type(thing))):
@@ -256,9 +258,9 @@ class Guard:
         if isinstance(thing, torch.Tensor):
             self.baseline.watch.attribute(thing, "requires_grad")
             return ()
-        if isinstance(thing, tuple | frozenset):
+        if isinstance(thing, (tuple, frozenset)):
             return thing
-        if isinstance(thing, list | dict | set | deque | np.ndarray):
+        if isinstance(thing, _CONTAINERS):
             if reach.users:
                 return self._contents(thing, name)
             return thing if name in ("transforms", "parts") else ()  # of torch's distributions

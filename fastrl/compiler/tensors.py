@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.lib.stride_tricks import as_strided
 from torch import Tensor
 
 from fastrl.compiler.elements import Algebra, Elements, constants, elements_of, has_rows
@@ -33,7 +32,7 @@ def _size(tensor: Tensor) -> int:
 
 def _view(elements: Elements, tensor: Tensor) -> Elements:
     strides = [8 * stride for stride in tensor.stride()]
-    return as_strided(elements[tensor.storage_offset() :], tuple(tensor.shape), strides)
+    return np.ndarray(tensor.shape, np.int64, elements[tensor.storage_offset() :], 0, strides)
 
 
 class Tensors:
